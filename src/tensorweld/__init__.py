@@ -1,0 +1,1 @@
+"""An optimising tensor-graph compiler."""
