@@ -1,0 +1,313 @@
+"""Shuffled batches for training, loaded on a background thread and resumable at any batch.
+
+The files are read side by side, each at a pace in proportion to its size, into a buffer. A full
+buffer is handed out in a seeded order while the next one fills. A buffer's contents depend only
+on the cursors at which it began, so those and the number of records taken from it are the whole
+position of the stream, and resuming costs one buffer's reading.
+"""
+
+from __future__ import annotations
+
+import heapq
+import json
+import queue
+import threading
+import time
+import weakref
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from ._errors import ChessError
+from ._filters import Counts, name_of
+from ._readers.base import Cursor
+from ._reading import Dataset, Sources, as_dataset
+from ._records import OPAQUE, PIECE_RECORDS, RECORD, Array
+from ._shuffling import CHUNK, LARGEST_COUNT, random_order
+from ._status import LONGEST_GAME
+
+VERSION = 1  # of a position; it must change with anything that changes the order of records
+QUEUED_RECORDS = 1 << 18
+
+
+@dataclass(frozen=True)
+class Mark:
+    """Where a buffer begins."""
+
+    epoch: int
+    buffer: int  # counts within the epoch
+    cursors: tuple[Cursor, ...]
+    counts: Counts
+
+
+class Buffer:
+    """Records from `start` onwards, read a piece at a time until `end` is set."""
+
+    def __init__(self, data: Dataset, start: Mark, target: int, storage: Array) -> None:
+        self.data, self.start, self.target, self.storage = data, start, target, storage
+        self.size, self.counts, self.cursors = 0, start.counts.copy(), list(start.cursors)
+        self.end: Mark | None = None
+        self._unread: list[tuple[float, int, int]] = []
+        for index in range(len(self.cursors)):
+            self._offer(index)
+
+    def _offer(self, index: int) -> None:
+        """The file that is least far through goes next; ties go in an order new to each epoch."""
+        if (fraction := self.cursors[index][0] / self.data._readers[index].size) < 1:
+            tie = zlib.crc32(b"%d %d %d" % (self.data.seed, self.start.epoch, index))
+            heapq.heappush(self._unread, (fraction, tie * 0x9E3779B1 % 2**32, index))
+
+    def read_piece(self) -> None:
+        index = heapq.heappop(self._unread)[-1]
+        piece = self.data._sift(index, self.cursors[index], self.counts, self.start.epoch)
+        piece.copy_to(self.storage[self.size : self.size + piece.size])
+        self.size += piece.size
+        self.cursors[index] = piece.cursor
+        self._offer(index)
+        if not self._unread:
+            if self.size == 0 and self.start.buffer == 0:
+                raise ChessError(f"no position is left to train on: {self.counts}")
+            self.end = replace(
+                first_mark(self.data), epoch=self.start.epoch + 1, counts=self.counts
+            )
+        elif self.size >= self.target:
+            self.end = Mark(self.start.epoch, self.start.buffer + 1, (*self.cursors,), self.counts)
+
+
+def first_mark(data: Dataset) -> Mark:
+    return Mark(0, 0, tuple(reader.start for reader in data._readers), Counts())
+
+
+class Place(NamedTuple):
+    mark: Mark
+    taken: int  # records handed out from the buffer that begins at `mark`
+    counts: Counts  # up to the end of that buffer
+
+
+Delivery = tuple[Array, Place] | BaseException | None
+
+
+class Loader:
+    """The background thread. It holds no reference to its stream, so a dropped stream closes."""
+
+    def __init__(self, data: Dataset, batch_size: int, buffer_size: int, loop: bool) -> None:
+        self.data, self.batch_size, self.buffer_size, self.loop = (
+            data,
+            batch_size,
+            buffer_size,
+            loop,
+        )
+        depth = min(max(QUEUED_RECORDS // batch_size, 2), 64)
+        self.deliveries: queue.Queue[Delivery] = queue.Queue(depth)
+        self.stopping = False
+        self.thread: threading.Thread | None = None
+
+    def start(self, place: Place) -> None:
+        self.thread = threading.Thread(
+            target=self._run, args=(place,), name="tensorweld-loader", daemon=True
+        )
+        self.thread.start()
+
+    def stop(self) -> None:
+        self.stopping = True
+        while self.thread and self.thread.is_alive():
+            if self.thread is threading.current_thread():  # the garbage collector can run there
+                return
+            while not self.deliveries.empty():
+                self.deliveries.get_nowait()
+            self.thread.join(0.005)
+
+    def _run(self, place: Place) -> None:
+        try:
+            for delivery in self._batches(place):
+                if self.stopping:
+                    return
+                self.deliveries.put(delivery)
+        except BaseException as error:  # raised again on the consumer's thread
+            self.deliveries.put(error)
+        else:
+            self.deliveries.put(None)
+
+    def _batches(self, place: Place) -> Iterator[tuple[Array, Place]]:
+        batch, filled = np.empty(self.batch_size, OPAQUE), 0
+        for buffer, order, taken in self._draws(place):
+            while len(order):
+                part, order = order[: self.batch_size - filled], order[self.batch_size - filled :]
+                buffer.storage.take(part, out=batch[filled : filled + len(part)], mode="clip")
+                filled, taken = filled + len(part), taken + len(part)
+                place = Place(buffer.start, taken, buffer.counts)
+                if filled == self.batch_size:
+                    yield batch.view(RECORD), place
+                    batch, filled = np.empty(self.batch_size, OPAQUE), 0
+        if filled:
+            yield batch[:filled].view(RECORD), place
+
+    def _draws(self, place: Place) -> Iterator[tuple[Buffer, Array, int]]:
+        """Indices into a full buffer, with the number drawn from it before them."""
+        capacity = self.buffer_size + PIECE_RECORDS + LONGEST_GAME  # pages cost nothing until used
+        spare, skip = np.empty(capacity, OPAQUE), place.taken
+        buffer = Buffer(self.data, place.mark, self.buffer_size or 1, np.empty(capacity, OPAQUE))
+        while self.loop or buffer.start.epoch == 0:
+            self._fill(buffer, capacity)
+            if buffer.end is None:
+                return
+            following, taken = Buffer(self.data, buffer.end, buffer.target, spare), 0
+            for order in self._order(buffer):
+                skipped = min(max(skip - taken, 0), len(order))
+                yield buffer, order[skipped:], taken + skipped
+                taken += len(order)
+                if taken > skip and (self.loop or following.start.epoch == 0):
+                    self._fill(following, taken)  # in step, so that the queue never runs dry
+            buffer, spare, skip = following, buffer.storage, 0
+
+    def _fill(self, buffer: Buffer, size: int) -> None:
+        while buffer.end is None and buffer.size < size and not self.stopping:
+            buffer.read_piece()
+
+    def _order(self, buffer: Buffer) -> Iterator[Array]:
+        if self.buffer_size:
+            seed = (self.data.seed, buffer.start.epoch, buffer.start.buffer)
+            return random_order(buffer.size, seed)
+        return (np.arange(at, min(at + CHUNK, buffer.size)) for at in range(0, buffer.size, CHUNK))
+
+
+class Stream:
+    """An iterator over batches of `RECORD`, which the caller may keep.
+
+    Each epoch yields every kept position once. Close the stream, or use it in a `with` block.
+
+    Args:
+        data: a `Dataset`, which also holds the filters and the seed, or sources to make one from.
+        batch_size: records in a batch. It does not affect their order.
+        buffer_size: records shuffled together, at 64 bytes of memory each; 0 does not shuffle.
+        loop: go round the data for ever, or stop after one epoch with a batch that may be short.
+        position: the `position` of an earlier stream on the same data, to go on from.
+    """
+
+    def __init__(
+        self,
+        data: Dataset | Sources,
+        batch_size: int = 16_384,
+        *,
+        buffer_size: int = 1_000_000,
+        loop: bool = True,
+        position: Mapping[str, Any] | None = None,
+    ) -> None:
+        if batch_size < 1:
+            raise ChessError(f"batch_size must be at least 1, not {batch_size}")
+        if not 0 <= buffer_size <= LARGEST_COUNT // 2:
+            raise ChessError(f"buffer_size must be from 0 to 2**31, not {buffer_size}")
+        data = as_dataset(data)
+        self.waited = 0.0
+        """Seconds that the consumer has spent waiting for batches, the first one included."""
+        self._settings = _settings(data, buffer_size)
+        self._place = Place(first_mark(data), 0, Counts())
+        if position is not None:
+            self._place = _restore(position, self._settings, data)
+        self._ending: BaseException | None = None
+        self._loader = Loader(data, batch_size, buffer_size, loop)
+        self._loader.start(self._place)
+        self._stop = weakref.finalize(self, self._loader.stop)
+
+    @property
+    def position(self) -> dict[str, Any]:
+        """The place after the last batch yielded, as JSON-able values."""
+        mark, taken, _ = self._place
+        state = {"version": VERSION, "settings": self._settings, "taken": taken}
+        state |= vars(mark) | {"counts": vars(mark.counts)}
+        position: dict[str, Any] = json.loads(json.dumps(state))
+        return position
+
+    @property
+    def epoch(self) -> int:
+        """How many times the data had been gone through before the last record yielded."""
+        return self._place.mark.epoch
+
+    @property
+    def counts(self) -> Counts:
+        """What has been read, dropped and skipped, up to the end of the buffer in use."""
+        return self._place.counts.copy()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Array:
+        if self._ending is None:
+            began = time.perf_counter()
+            delivery = self._loader.deliveries.get()
+            self.waited += time.perf_counter() - began
+            if isinstance(delivery, tuple):
+                batch, self._place = delivery
+                return batch
+            self._ending = StopIteration() if delivery is None else delivery
+        raise self._ending
+
+    def close(self) -> None:
+        """Stop the background thread. `position` stays readable."""
+        self._ending = self._ending or ChessError("the stream is closed")
+        self._stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _settings(data: Dataset, buffer_size: int) -> dict[str, Any]:
+    """All that decides the order of records. Files are known by content, so they may move."""
+    files = [
+        [reader.format, reader.size, zlib.crc32(reader.bytes_at(0, 4096))]
+        for reader in data._readers
+    ]
+    filters = {
+        format: {
+            name: value
+            for name, value in asdict(data._sieve.filters[format]).items()
+            if value != getattr(type(data._sieve.filters[format]), name)
+        }
+        for format in data.formats
+    }
+    keep = [name_of(function) for function in data._sieve.functions]
+    settings = {"files": files, "seed": data.seed, "buffer_size": buffer_size}
+    settings |= {"filter": filters, "keep": keep}
+    plain: dict[str, Any] = json.loads(json.dumps(settings, default=lambda value: value.item()))
+    return plain
+
+
+def _restore(position: Mapping[str, Any], settings: dict[str, Any], data: Dataset) -> Place:
+    try:
+        if position["version"] != VERSION:
+            raise ChessError(f"cannot resume a stream position of version {position['version']}")
+        _refuse_changes(position["settings"], settings, data)
+        saved = position["counts"]
+        counts = Counts(saved["read"], Counter(saved["dropped"]), Counter(saved["bad"]))
+        cursors = tuple(tuple(cursor) for cursor in position["cursors"])
+        mark = Mark(position["epoch"], position["buffer"], cursors, counts)
+        numbers = mark.epoch, mark.buffer, position["taken"], *(cursor[0] for cursor in cursors)
+        sound = all(isinstance(number, int) and number >= 0 for number in numbers)
+        sound &= [len(cursor) for cursor in cursors] == [len(r.start) for r in data._readers]
+        sound &= any(c[0] < r.size for c, r in zip(cursors, data._readers, strict=False))
+    except (KeyError, TypeError, IndexError) as error:
+        raise ChessError(f"the stream position is damaged: {error!r}") from error
+    if not sound:
+        raise ChessError("the stream position is damaged: it points outside the data")
+    return Place(mark, position["taken"], counts)
+
+
+def _refuse_changes(before: Mapping[str, Any], now: dict[str, Any], data: Dataset) -> None:
+    if (count := len(before["files"])) != len(now["files"]):
+        raise ChessError(f"cannot resume: there were {count} data files, not {len(now['files'])}")
+    for reader, old, new in zip(data._readers, before["files"], now["files"], strict=True):
+        if old != new:
+            raise ChessError(
+                f"cannot resume: {reader.path} is not the data file that was in its place "
+                f"({old[0]}, {old[1]:,} bytes)"
+            )
+    for name, value in now.items():
+        if before[name] != value:
+            raise ChessError(f"cannot resume: {name} was {before[name]} and is now {value}")
