@@ -1,0 +1,6 @@
+"""`python -m tensorweld` is the `tensorweld` command."""
+
+from ._cli.main import main
+
+if __name__ == "__main__":
+    main()

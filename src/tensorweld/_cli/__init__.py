@@ -1,0 +1,1 @@
+"""The `tensorweld` command: a file for each subcommand, which imports its work only when run."""

@@ -1,0 +1,167 @@
+"""`tensorweld data`: convert, info, validate, shuffle and interleave."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from .progress import progress_bar
+
+if TYPE_CHECKING:
+    from tensorweld.chess import Counts, Dataset, Summary
+
+app = typer.Typer(no_args_is_help=True, help="Convert, inspect and shuffle chess training data.")
+
+Inputs = Annotated[list[Path], Argument(help="Data files, in any formats.")]
+Output = Annotated[Path, Argument(help="The file to write.")]
+Format = Annotated[
+    str | None,
+    Option(
+        help="The inputs' format, if it is not to be detected: bulletformat, marlinformat, "
+        "viriformat, binpack, plain, text or book."
+    ),
+]
+NoFilter = Annotated[bool, Option("--no-filter", help="Keep every record of a game format.")]
+SkipBad = Annotated[bool, Option("--skip-bad", help="Count corrupt data and go on.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
+Seed = Annotated[int, Option(min=0, help="The same seed gives the same order.")]
+
+
+@app.command()
+def convert(
+    inputs: Inputs,
+    output: Output,
+    to: Annotated[str, Option(help="bulletformat or text.")] = "bulletformat",
+    format: Format = None,
+    no_filter: NoFilter = False,
+    min_ply: Annotated[int | None, Option(min=0, help="Drop earlier positions.")] = None,
+    min_pieces: Annotated[int | None, Option(min=0, help="Drop emptier boards.")] = None,
+    max_eval: Annotated[int | None, Option(min=0, help="Drop scores this far from 0.")] = None,
+    skip_bad: SkipBad = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Join files, in order, into one bulletformat or text file."""
+    from tensorweld import chess
+
+    rules = {"min_ply": min_ply, "min_pieces": min_pieces, "max_eval": max_eval}
+    data = _dataset(inputs, format, no_filter, skip_bad, 0, **rules)
+    with progress_bar("converting") as progress:
+        counts = chess.convert(data, output, to=to, overwrite=overwrite, progress=progress)
+    _report(counts, output)
+
+
+@app.command()
+def shuffle(
+    inputs: Inputs,
+    output: Output,
+    seed: Seed = 0,
+    memory: Annotated[int, Option(min=1, help="MiB of memory for records.")] = 128,
+    format: Format = None,
+    no_filter: NoFilter = False,
+    skip_bad: SkipBad = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Shuffle files of any size into one bulletformat file."""
+    from tensorweld import chess
+
+    data = _dataset(inputs, format, no_filter, skip_bad, seed)
+    with progress_bar("shuffling") as progress:
+        counts = chess.shuffle(
+            data, output, memory=memory << 20, overwrite=overwrite, progress=progress
+        )
+    _report(counts, output)
+
+
+@app.command()
+def interleave(
+    inputs: Inputs,
+    output: Output,
+    seed: Seed = 0,
+    format: Format = None,
+    no_filter: NoFilter = False,
+    skip_bad: SkipBad = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Merge files at random into one bulletformat file, keeping the order within each."""
+    from tensorweld import chess
+
+    data = _dataset(inputs, format, no_filter, skip_bad, seed)
+    with progress_bar("interleaving") as progress:
+        counts = chess.interleave(data, output, overwrite=overwrite, progress=progress)
+    _report(counts, output)
+
+
+@app.command()
+def info(inputs: Inputs, format: Format = None, skip_bad: SkipBad = False) -> None:
+    """Show each file's format, positions, results and scores, and what the filter would drop."""
+    for path in inputs:
+        summary = _summarise(path, format)
+        if summary.errors and not skip_bad:
+            raise summary.errors[0]
+        print(f"{path}: {summary.format}, {summary.size:,} bytes")
+        if read := summary.counts.read:
+            results = {"wins": summary.wins, "draws": summary.draws, "losses": summary.losses}
+            shares = ", ".join(f"{n:,} {name} ({n / read:.1%})" for name, n in results.items())
+            scores = f"{summary.lowest_score} to {summary.highest_score}"
+            scores += f", mean {summary.score_sum / read:.1f}"
+            print(f"  results for the side to move: {shares}")
+            print(f"  scores: {'none' if summary.format == 'book' else scores}")
+            print(f"  pieces: mean {summary.piece_sum / read:.1f}")
+        print(f"  {summary.counts}")
+
+
+@app.command()
+def validate(inputs: Inputs, format: Format = None, skip_bad: SkipBad = False) -> None:
+    """Check every record and list the faults. Fails if there are any, unless --skip-bad."""
+    from tensorweld.chess import DataError
+
+    failed = False
+    for path in inputs:
+        try:
+            summary = _summarise(path, format)
+        except DataError as error:
+            print(f"error: {error}", file=sys.stderr)
+            failed = True
+            continue
+        for fault in summary.errors:
+            print(f"{'skipped' if skip_bad else 'error'}: {fault}", file=sys.stderr)
+        bad = summary.counts.bad.total()
+        verdict = f"{bad:,} bad" if bad else "no faults"
+        print(f"{path}: {summary.format}, {summary.counts.read:,} sound positions, {verdict}")
+        failed |= bool(bad) and not skip_bad
+    if failed:
+        raise typer.Exit(1)
+
+
+def _dataset(
+    inputs: list[Path],
+    format: str | None,
+    no_filter: bool,
+    skip_bad: bool,
+    seed: int,
+    **rules: int | None,
+) -> Dataset:
+    from tensorweld.chess import FORMATS, Dataset, Filter, default_filter
+
+    changes: dict[str, Any] = {name: value for name, value in rules.items() if value is not None}
+    filters = {
+        name: replace(Filter() if no_filter else default_filter(name), **changes)
+        for name in FORMATS
+    }
+    return Dataset(inputs, format=format, filter=filters, skip_bad=skip_bad, seed=seed)
+
+
+def _summarise(path: Path, format: str | None) -> Summary:
+    from tensorweld.chess import summarise
+
+    with progress_bar(path.name) as progress:
+        return summarise(path, format=format, progress=progress)
+
+
+def _report(counts: Counts, output: Path) -> None:
+    print(f"{counts}\nwrote {output}")

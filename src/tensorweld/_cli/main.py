@@ -1,0 +1,65 @@
+"""The entry point, and the one place where an exception becomes a message."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from importlib import metadata
+from typing import Annotated
+
+import typer
+
+from . import data, evaluate
+
+# What bad input or a lacking machine raises. Anything else is a bug and keeps its traceback.
+USER_ERRORS = (ValueError, OSError, ImportError, IndexError, MemoryError)
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.add_typer(data.app, name="data")
+app.command("eval")(evaluate.evaluate)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"tensorweld {metadata.version('tensorweld')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", help="Print the version.", callback=_print_version, is_eager=True
+        ),
+    ] = False,
+) -> None:
+    """An optimising tensor-graph compiler, with a trainer for chess engines' networks."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command line and exit: 0 for success, 1 for bad input, 2 for bad usage."""
+    for stream in (sys.stdout, sys.stderr):
+        if reconfigure := getattr(stream, "reconfigure", None):
+            reconfigure(errors="backslashreplace")  # not every console has every character
+    try:
+        app(arguments, prog_name="tensorweld")
+    except USER_ERRORS as error:
+        print(f"error: {describe(error)}", file=sys.stderr)
+        sys.exit(1)
+
+
+def describe(error: BaseException) -> str:
+    """`error` on one line."""
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    message = "; ".join(line.strip() for line in str(error).splitlines() if line.strip())
+    if isinstance(error, MemoryError):
+        return f"out of memory: {message}" if message else "out of memory"
+    return message or type(error).__name__
