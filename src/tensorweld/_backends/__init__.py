@@ -1,0 +1,1 @@
+"""Back ends render and launch, and do nothing else."""

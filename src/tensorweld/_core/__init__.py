@@ -1,0 +1,1 @@
+"""Dtypes, errors and index algebra: what every other layer is written in."""

@@ -1,0 +1,107 @@
+"""The element types. They are NumPy's dtype objects, so arrays cross over without translation."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+from tensorweld._core.errors import DTypeError
+
+DType: TypeAlias = np.dtype[Any]
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+
+bool_: DType = np.dtype("bool")
+int8: DType = np.dtype("int8")
+int16: DType = np.dtype("int16")
+int32: DType = np.dtype("int32")
+int64: DType = np.dtype("int64")
+uint8: DType = np.dtype("uint8")
+uint16: DType = np.dtype("uint16")
+uint32: DType = np.dtype("uint32")
+uint64: DType = np.dtype("uint64")
+float16: DType = np.dtype("float16")
+bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
+float32: DType = np.dtype("float32")
+float64: DType = np.dtype("float64")
+
+SIGNED = (int8, int16, int32, int64)
+UNSIGNED = (uint8, uint16, uint32, uint64)
+FLOATS = (float16, bfloat16, float32, float64)
+ALL = (bool_, *SIGNED, *UNSIGNED, *FLOATS)
+
+_CANONICAL = {dtype: dtype for dtype in ALL}
+# NumPy's `dtype.name` takes microseconds, which shows when every node of a graph asks.
+NAMES = {dtype: dtype.name for dtype in ALL}
+
+
+def as_dtype(spec: Any) -> DType:
+    """The supported dtype that `spec` (a dtype, a scalar type or a name) stands for."""
+    try:
+        return _CANONICAL[np.dtype(spec).newbyteorder("=")]
+    except (KeyError, TypeError):
+        raise DTypeError(f"unsupported dtype {spec}; use {', '.join(NAMES.values())}") from None
+
+
+def kind(dtype: DType) -> str:
+    """One letter: b(ool), i(nteger), u(nsigned) or f(loat). NumPy calls bfloat16 void."""
+    return "f" if dtype.kind == "V" else dtype.kind
+
+
+def is_float(dtype: DType) -> bool:
+    return dtype.kind in "fV"
+
+
+def is_integer(dtype: DType) -> bool:
+    return dtype.kind in "iu"
+
+
+def is_half(dtype: DType) -> bool:
+    return is_float(dtype) and dtype.itemsize == 2
+
+
+def unsigned_like(dtype: DType) -> DType:
+    return np.dtype(f"u{dtype.itemsize}")
+
+
+def short_name(dtype: DType) -> str:
+    if dtype == bool_:
+        return "bool"
+    return "bf16" if dtype == bfloat16 else f"{dtype.kind}{8 * dtype.itemsize}"
+
+
+def extremes(dtype: DType) -> tuple[float, float]:
+    """The values that compare below and above all others."""
+    if is_float(dtype):
+        return -np.inf, np.inf
+    if dtype == bool_:
+        return False, True
+    return np.iinfo(dtype).min, np.iinfo(dtype).max
+
+
+def promote(first: DType, second: DType) -> DType:
+    """The array API's promotion, and NumPy's where the standard leaves it open."""
+    if first == second:
+        return first
+    if bfloat16 not in (first, second):
+        return as_dtype(np.promote_types(first, second))
+    other = second if first == bfloat16 else first
+    return bfloat16 if other.itemsize == 1 else as_dtype(np.promote_types(float32, other))
+
+
+def convert(values: Array, dtype: DType) -> Array:
+    """`astype`, with float-to-integer defined everywhere: NaN gives 0 and the rest saturates.
+
+    NumPy leaves those cases to the processor, so its answers differ between machines.
+    """
+    with np.errstate(all="ignore"):
+        if bfloat16 in (values.dtype, dtype) and values.dtype != dtype:
+            values = values.astype(float32)
+        if not (is_float(values.dtype) and is_integer(dtype)):
+            return values.astype(dtype)
+        wide, limits = values.astype(float64), np.iinfo(dtype)
+        below, above = wide <= float(limits.min), wide >= float(limits.max)
+        result = np.where(below | above | np.isnan(wide), 0, wide).astype(dtype)
+        result[below], result[above] = limits.min, limits.max
+        return result

@@ -1,0 +1,1 @@
+"""The immutable graph, its walks and its printers."""

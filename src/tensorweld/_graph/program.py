@@ -1,0 +1,68 @@
+"""A graph together with its calling convention: what a back end is asked to compile."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+from tensorweld._core.dtypes import Array
+from tensorweld._graph.node import Node, Sizes
+from tensorweld._graph.walk import ordered
+
+
+@dataclass(frozen=True)
+class Program:
+    """`outputs` as a function of `inputs`, which lists every source that they read.
+
+    Each pair in `donations` is the position of an output and that of an input of the same type.
+    The output is written over that input, and only once every index has been found in range.
+    """
+
+    inputs: tuple[Node, ...]
+    outputs: tuple[Node, ...]
+    donations: tuple[tuple[int, int], ...] = ()
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return ordered(self.outputs)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One loop nest of a compiled plan."""
+
+    name: str
+    formula: str
+    """What it computes, in index notation."""
+    schedule: str
+    """How it is tiled, vectorised and shared among threads."""
+    source: str
+    """The code that was generated for it."""
+    operations: int
+    """Arithmetic operations in one call. Unused slots of a sparse input count too."""
+    traffic: int
+    """Bytes that one call must read and write at least once."""
+    preparation: bool = False
+    """Whether it only serves another kernel: it checks or lists indices, or repacks an operand."""
+
+
+@dataclass(frozen=True)
+class Report:
+    """What a back end made of a program, at some sizes."""
+
+    kernels: tuple[Kernel, ...]
+    scratch_bytes: int  # intermediate tensors
+    workspace_bytes: int  # repacked operands, index lists and each thread's partial sums
+
+
+class Runner(Protocol):
+    """A compiled program. Its caller vouches for the arrays' types, order and alignment."""
+
+    def __call__(self, arrays: Sequence[Array], sizes: Sizes) -> list[Array]: ...
+
+    def report(self, sizes: Sizes) -> Report: ...
+
+    def profile(self, arrays: Sequence[Array], sizes: Sizes) -> list[float]:
+        """Seconds in each kernel of the report, summed over threads. Nothing is donated."""

@@ -1,0 +1,1 @@
+"""Patterns, the rewrite driver and the built-in rules."""

@@ -1,0 +1,88 @@
+"""The pipeline from a graph to a function of arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from tensorweld._core.dtypes import Array
+from tensorweld._core.errors import GraphError
+from tensorweld._core.index import known, never_negative
+from tensorweld._graph.node import Node, Sizes
+from tensorweld._graph.program import Program, Runner
+from tensorweld._graph.walk import ordered
+from tensorweld._ops import Data, Parameter
+from tensorweld._rewrite.optimise import optimise
+from tensorweld._runtime import devices
+
+
+@dataclass(frozen=True)
+class Options:
+    device: str = devices.DEFAULT
+    threads: int | None = None  # None is every core that the process may use
+    passes: tuple[Any, ...] = ()
+    fast_math: bool = False
+
+    def __post_init__(self) -> None:
+        devices.checked(self.device)
+        if self.threads is not None and (type(self.threads) is not int or self.threads < 1):
+            raise GraphError(f"threads must be a whole number from 1 up, not {self.threads!r}")
+
+
+class Executable:
+    """`outputs` as a function of `parameters`. It is compiled when first called.
+
+    `donations` maps an output's position to that of the parameter whose array it overwrites.
+    """
+
+    def __init__(
+        self,
+        parameters: Sequence[Node],
+        outputs: Sequence[Node],
+        options: Options,
+        donations: Mapping[int, int] | None = None,
+    ) -> None:
+        self.written, self.options = tuple(outputs), options
+        self.rules: list[str] = []
+        # The oracle runs the graph as written, unless it is asked to show a rule's effect.
+        if options.device != "reference" or options.passes or options.fast_math:
+            outputs, self.rules = optimise(outputs, options.passes, options.fast_math)
+        given = set(parameters)
+        leaves = [node for node in ordered(outputs) if not node.inputs and node not in given]
+        if unbound := [node.op.title for node in leaves if isinstance(node.op, Parameter)]:
+            raise GraphError(f"the result depends on {unbound[0]!r}, which has no value here")
+        stored = {node: node.op.array for node in leaves if isinstance(node.op, Data)}
+        self._stored = list(stored.values())
+        self.program = Program(
+            (*parameters, *stored), tuple(outputs), tuple((donations or {}).items())
+        )
+        self._requirements = {
+            requirement
+            for node in ordered([*self.written, *outputs])
+            for requirement in node.op.requirements(*(x.type for x in node.inputs))
+            if not never_negative(requirement.margin)
+        }
+
+    @cached_property
+    def runner(self) -> Runner:
+        return devices.compiler(self.options.device)(self.program, self.options.threads)
+
+    def __call__(self, arrays: Sequence[Array], sizes: Sizes) -> list[Array]:
+        """Run on arrays that have exactly the parameters' types and are C-ordered and aligned.
+
+        Nothing is checked again here: generated code trusts these shapes.
+        """
+        self._require(sizes)
+        return self.runner([*arrays, *self._stored], sizes)
+
+    def profile(self, arrays: Sequence[Array], sizes: Sizes) -> list[float]:
+        self._require(sizes)
+        return self.runner.profile([*arrays, *self._stored], sizes)
+
+    def _require(self, sizes: Sizes) -> None:
+        for margin, message, error in self._requirements:
+            if known(margin, sizes) < 0:
+                found = ", ".join(f"{symbol} is {size}" for symbol, size in sizes.items())
+                raise error(f"{message} when {found}")

@@ -1,0 +1,1 @@
+"""Lazy tensors, the array API and the function transforms."""
