@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from ._errors import ChessError
-from ._positions import Positions
+from ._positions import CAPTURE, CASTLING, CHECK, GAME_FORMATS, PROMOTION, Positions
 from ._records import Array
 
 FORMATS = ("bulletformat", "marlinformat", "viriformat", "binpack", "plain", "text", "book")
@@ -115,6 +117,39 @@ class Counts:
         return "\n".join(lines)
 
 
+class SimpleRules(NamedTuple):
+    """The rules that a game decoder can apply itself, as plain integers. These drop nothing."""
+
+    filler: int = 0
+    min_ply: int = 0
+    min_pieces: int = 0
+    max_eval: int = 1 << 16
+    flags: int = 0
+
+    @classmethod
+    def of(cls, rules: Filter) -> SimpleRules:
+        flags = (CAPTURE | PROMOTION) * rules.filter_tactical
+        flags |= CHECK * rules.filter_check | CASTLING * rules.filter_castling
+        max_eval = cls().max_eval if rules.max_eval is None else rules.max_eval
+        values = rules.filter_filler, rules.min_ply, rules.min_pieces, max_eval, flags
+        return cls(*(math.ceil(min(value, 1 << 31)) for value in values))
+
+    @property
+    def reasons(self) -> tuple[str, ...]:
+        return (
+            f"filler (score {FILLER_SCORE})",
+            f"ply below {self.min_ply}",
+            f"fewer than {self.min_pieces} pieces",
+            f"score of ±{self.max_eval} or beyond",
+            "capture or promotion",
+            "in check",
+            "castling",
+        )
+
+
+NO_RULES = SimpleRules()
+
+
 class Sieve:
     """The built-in filter for each format, followed by the user's own functions."""
 
@@ -127,20 +162,39 @@ class Sieve:
         self.filters = {format: default_filter(format) for format in FORMATS}
         self.filters |= {check_format(format): rules for format, rules in (filter or {}).items()}
 
-    def apply(self, positions: Positions, counts: Counts, seed: Sequence[int]) -> Array | None:
-        """The indices to keep, or None for all of them."""
-        counts.read += len(positions)
-        kept, remaining = np.ones(len(positions), bool), len(positions)
-        for reason, drop in self._verdicts(positions, seed) if remaining else ():
-            kept &= ~drop
-            if dropped := remaining - int(np.count_nonzero(kept)):
-                counts.dropped[reason] += dropped
-                remaining -= dropped
-        return None if remaining == len(positions) else np.flatnonzero(kept)
+    def for_decoder(self, format: str) -> SimpleRules:
+        """The rules to apply while decoding: none if a user's function must see every position."""
+        if format in GAME_FORMATS and not self.functions:
+            return SimpleRules.of(self.filters[format])
+        return NO_RULES
 
-    def _verdicts(self, positions: Positions, seed: Sequence[int]) -> Iterator[tuple[str, Array]]:
+    def apply(
+        self,
+        positions: Positions,
+        counts: Counts,
+        seed: Sequence[int],
+        done: SimpleRules = NO_RULES,
+    ) -> Array | None:
+        """The indices to keep, or None for all. The decoder has applied the rules in `done`."""
+        counts.read += len(positions)
+        dropped, total = np.zeros(len(positions), bool), 0
+        for reason, drop in self._verdicts(positions, seed, done) if len(positions) else ():
+            dropped |= drop
+            if more := int(np.count_nonzero(dropped)) - total:
+                counts.dropped[reason] += more
+                total += more
+        return np.flatnonzero(~dropped) if total else None
+
+    def _verdicts(
+        self, positions: Positions, seed: Sequence[int], done: SimpleRules
+    ) -> Iterator[tuple[str, Array]]:
         rules = self.filters[positions.format]
-        yield from _certain_drops(rules, positions)
+        if done == NO_RULES:
+            yield from _simple_drops(SimpleRules.of(rules), positions)
+        if rules.max_eval_incorrectness is not None:
+            score = positions.score
+            error = np.choose(positions.result, [score, np.abs(score), -score])
+            yield "score contradicts the result", error > rules.max_eval_incorrectness
         for draw, (reason, probability) in enumerate(_random_drops(rules, positions)):
             yield reason, np.random.default_rng([*seed, draw]).random(len(positions)) < probability
         for function in self.functions:
@@ -157,25 +211,22 @@ def name_of(function: Keep) -> str:
     return str(getattr(function, "__name__", type(function).__name__))
 
 
-def _certain_drops(rules: Filter, positions: Positions) -> Iterator[tuple[str, Array]]:
-    if rules.filter_filler:
-        yield f"filler (score {FILLER_SCORE})", positions.score == FILLER_SCORE
+def _simple_drops(rules: SimpleRules, positions: Positions) -> Iterator[tuple[str, Array]]:
+    filler, early, empty, extreme, tactical, check, castling = rules.reasons
+    if rules.filler:
+        yield filler, positions.score == FILLER_SCORE
     if rules.min_ply:
-        yield f"ply below {rules.min_ply}", (positions.ply >= 0) & (positions.ply < rules.min_ply)
+        yield early, (positions.ply >= 0) & (positions.ply < rules.min_ply)
     if rules.min_pieces:
-        yield f"fewer than {rules.min_pieces} pieces", positions.piece_count < rules.min_pieces
-    if rules.max_eval is not None:
-        yield f"score of ±{rules.max_eval} or beyond", np.abs(positions.score) >= rules.max_eval
-    if rules.filter_tactical:
-        yield "capture or promotion", positions.is_capture | positions.is_promotion
-    if rules.filter_check:
-        yield "in check", positions.in_check
-    if rules.filter_castling:
-        yield "castling", positions.is_castling
-    if rules.max_eval_incorrectness is not None:
-        score = positions.score
-        error = np.choose(positions.result, [score, np.abs(score), -score])
-        yield "score contradicts the result", error > rules.max_eval_incorrectness
+        yield empty, positions.piece_count < rules.min_pieces
+    if rules.max_eval < NO_RULES.max_eval:
+        yield extreme, np.abs(positions.score) >= rules.max_eval
+    if rules.flags & CAPTURE:
+        yield tactical, positions.is_capture | positions.is_promotion
+    if rules.flags & CHECK:
+        yield check, positions.in_check
+    if rules.flags & CASTLING:
+        yield castling, positions.is_castling
 
 
 def _random_drops(rules: Filter, positions: Positions) -> Iterator[tuple[str, Array | float]]:

@@ -143,7 +143,7 @@ class Positions:
         return values
 
     def _flag(self, flag: int, what: str) -> Array:
-        return (self._row(FACTS, what) & flag).astype(bool)
+        return np.not_equal(self._row(FACTS, what) & flag, 0)  # type: ignore[no-any-return]
 
     def _square(self, shift: int) -> Array:
         square: Array = (self._row(FACTS, "moves") >> shift & 63) ^ 56 * self.black_to_move

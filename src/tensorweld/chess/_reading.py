@@ -29,17 +29,6 @@ class Sifted(NamedTuple):
     kept: Array | None
     cursor: Cursor
 
-    @property
-    def size(self) -> int:
-        return len(self.positions if self.kept is None else self.kept)
-
-    def copy_to(self, out: Array) -> None:
-        records = self.positions.records.view(OPAQUE)
-        if self.kept is None:
-            out[:] = records
-        else:
-            records.take(self.kept, out=out, mode="clip")  # "raise" would copy twice
-
 
 class Dataset:
     """Files of any formats, or arrays of records, and the rules for reading them.
@@ -99,23 +88,27 @@ class Dataset:
         for index, reader in enumerate(self._readers):
             cursor, read_before = reader.start, counts.read
             while cursor[0] < reader.size:
-                positions, kept, cursor = sifted = self._sift(index, cursor, counts, epoch=0)
+                positions, kept, cursor = self._sift(index, cursor, counts, epoch=0)
                 if progress:
                     progress(done + cursor[0], total)
-                if sifted.size:
-                    yield index, positions if kept is None else positions[kept]
+                if len(positions := positions if kept is None else positions[kept]):
+                    yield index, positions
             if counts.read == read_before and not self.skip_bad:
                 raise DataError(reader.path, "the file holds no positions")
             done += reader.size
 
     def _sift(self, index: int, cursor: Cursor, counts: Counts, epoch: int) -> Sifted:
         reader = self._readers[index]
-        piece = reader.read(cursor)
+        rules = self._sieve.for_decoder(reader.format)
+        piece = reader.read_sifted(cursor, rules)
         if piece.errors and not self.skip_bad:
             raise piece.errors[0]
         counts.bad.update(piece.bad)
+        counts.dropped.update(piece.dropped)
+        counts.read += piece.dropped.total()
+        seed = self.seed, epoch, index, cursor[0]
         try:
-            kept = self._sieve.apply(piece.positions, counts, (self.seed, epoch, index, cursor[0]))
+            kept = self._sieve.apply(piece.positions, counts, seed, rules)
         except ChessError as error:
             raise DataError(reader.path, f"cannot filter: {error}") from error
         return Sifted(piece.positions, kept, piece.cursor)

@@ -27,7 +27,7 @@ from ._filters import Counts, name_of
 from ._readers.base import Cursor
 from ._reading import Dataset, Sources, as_dataset
 from ._records import OPAQUE, PIECE_RECORDS, RECORD, Array
-from ._shuffling import CHUNK, LARGEST_COUNT, random_order
+from ._shuffling import ShuffleBuffer
 from ._status import LONGEST_GAME
 
 VERSION = 1  # of a position; it must change with anything that changes the order of records
@@ -44,12 +44,13 @@ class Mark:
     counts: Counts
 
 
-class Buffer:
+class Buffer(ShuffleBuffer):
     """Records from `start` onwards, read a piece at a time until `end` is set."""
 
     def __init__(self, data: Dataset, start: Mark, target: int, storage: Array) -> None:
-        self.data, self.start, self.target, self.storage = data, start, target, storage
-        self.size, self.counts, self.cursors = 0, start.counts.copy(), list(start.cursors)
+        super().__init__(storage, (data.seed, start.epoch, start.buffer) if target else None)
+        self.data, self.start, self.target = data, start, target
+        self.counts, self.cursors = start.counts.copy(), list(start.cursors)
         self.end: Mark | None = None
         self._unread: list[tuple[float, int, int]] = []
         for index in range(len(self.cursors)):
@@ -64,8 +65,7 @@ class Buffer:
     def read_piece(self) -> None:
         index = heapq.heappop(self._unread)[-1]
         piece = self.data._sift(index, self.cursors[index], self.counts, self.start.epoch)
-        piece.copy_to(self.storage[self.size : self.size + piece.size])
-        self.size += piece.size
+        self.add(piece.positions.records, piece.kept)
         self.cursors[index] = piece.cursor
         self._offer(index)
         if not self._unread:
@@ -74,7 +74,7 @@ class Buffer:
             self.end = replace(
                 first_mark(self.data), epoch=self.start.epoch + 1, counts=self.counts
             )
-        elif self.size >= self.target:
+        elif self.size >= max(self.target, 1):
             self.end = Mark(self.start.epoch, self.start.buffer + 1, (*self.cursors,), self.counts)
 
 
@@ -134,10 +134,10 @@ class Loader:
 
     def _batches(self, place: Place) -> Iterator[tuple[Array, Place]]:
         batch, filled = np.empty(self.batch_size, OPAQUE), 0
-        for buffer, order, taken in self._draws(place):
+        for buffer, block, order, taken in self._draws(place):
             while len(order):
                 part, order = order[: self.batch_size - filled], order[self.batch_size - filled :]
-                buffer.storage.take(part, out=batch[filled : filled + len(part)], mode="clip")
+                block.take(part, out=batch[filled : filled + len(part)], mode="clip")
                 filled, taken = filled + len(part), taken + len(part)
                 place = Place(buffer.start, taken, buffer.counts)
                 if filled == self.batch_size:
@@ -146,19 +146,19 @@ class Loader:
         if filled:
             yield batch[:filled].view(RECORD), place
 
-    def _draws(self, place: Place) -> Iterator[tuple[Buffer, Array, int]]:
-        """Indices into a full buffer, with the number drawn from it before them."""
+    def _draws(self, place: Place) -> Iterator[tuple[Buffer, Array, Array, int]]:
+        """A full buffer, a block of it, that block's order, and the number drawn before."""
         capacity = self.buffer_size + PIECE_RECORDS + LONGEST_GAME  # pages cost nothing until used
         spare, skip = np.empty(capacity, OPAQUE), place.taken
-        buffer = Buffer(self.data, place.mark, self.buffer_size or 1, np.empty(capacity, OPAQUE))
+        buffer = Buffer(self.data, place.mark, self.buffer_size, np.empty(capacity, OPAQUE))
         while self.loop or buffer.start.epoch == 0:
             self._fill(buffer, capacity)
             if buffer.end is None:
                 return
             following, taken = Buffer(self.data, buffer.end, buffer.target, spare), 0
-            for order in self._order(buffer):
+            for block, order in buffer.blocks():
                 skipped = min(max(skip - taken, 0), len(order))
-                yield buffer, order[skipped:], taken + skipped
+                yield buffer, block, order[skipped:], taken + skipped
                 taken += len(order)
                 if taken > skip and (self.loop or following.start.epoch == 0):
                     self._fill(following, taken)  # in step, so that the queue never runs dry
@@ -167,12 +167,6 @@ class Loader:
     def _fill(self, buffer: Buffer, size: int) -> None:
         while buffer.end is None and buffer.size < size and not self.stopping:
             buffer.read_piece()
-
-    def _order(self, buffer: Buffer) -> Iterator[Array]:
-        if self.buffer_size:
-            seed = (self.data.seed, buffer.start.epoch, buffer.start.buffer)
-            return random_order(buffer.size, seed)
-        return (np.arange(at, min(at + CHUNK, buffer.size)) for at in range(0, buffer.size, CHUNK))
 
 
 class Stream:
@@ -199,8 +193,8 @@ class Stream:
     ) -> None:
         if batch_size < 1:
             raise ChessError(f"batch_size must be at least 1, not {batch_size}")
-        if not 0 <= buffer_size <= LARGEST_COUNT // 2:
-            raise ChessError(f"buffer_size must be from 0 to 2**31, not {buffer_size}")
+        if buffer_size < 0:
+            raise ChessError(f"buffer_size must not be negative, but is {buffer_size}")
         data = as_dataset(data)
         self.waited = 0.0
         """Seconds that the consumer has spent waiting for batches, the first one included."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from .._filters import SimpleRules
 from .._records import KING, PAWN, PIECE_RECORDS, ROOK, Array
 from .._status import BAD_CHUNK_SIZE, BAD_CODE, BAD_MAGIC, BAD_MOVE, BAD_SCORE, OVERRUN, SHORT
 from .bits import (
@@ -31,16 +32,15 @@ from .board import (
     in_check,
     is_playable,
     kings,
-    move_facts,
     next_clock,
     pawns,
     piece_on,
     pieces_of,
     place,
     play,
-    store,
     to_record,
 )
+from .sift import Output, accept_game, offer
 
 MAGIC = int.from_bytes(b"BINP", "little")
 LARGEST_CHUNK = 100 << 20
@@ -132,7 +132,7 @@ def _read_score(bits: int) -> tuple[int, int]:
 
 @inline
 def _chain(
-    data: Array, end: int, at: int, records: Array, details: Array, index: int
+    data: Array, end: int, at: int, rules: SimpleRules, out: Output, index: int
 ) -> tuple[int, int, int]:
     """Decode one chain. Returns the status, the offset after it and the new record count."""
     board, side, rights, en_passant = _stem_board(data, at)
@@ -145,16 +145,15 @@ def _chain(
     fault = fault_code(to_record(board, side, score, result))
     if fault:
         return fault, 0, 0
-    first, last = index, index + (swap_bytes(load(data, at + 32)) >> 48 & 0xFFFF)
+    left = following = swap_bytes(load(data, at + 32)) >> 48 & 0xFFFF
     position = 8 * (at + STEM)
     while True:
-        record = to_record(board, side, score, result)
-        store(records, details, index, record, ply, clock, move_facts(board, side, move))
-        if index == last:
-            return 0, position + 7 >> 3, index + 1
+        index = offer(out, index, rules, board, side, move, (score, result, ply, clock))
+        if left == 0:
+            return 0, position + 7 >> 3, index
         origin, target, kind, _ = move
         # Any other move came from the piece's own list of destinations.
-        doubtful = (index == first) | (kind != ORDINARY) | (kings(board) >> target & 1)
+        doubtful = (left == following) | (kind != ORDINARY) | (kings(board) >> target & 1)
         if doubtful and not is_playable(board, side, move):
             return BAD_MOVE, 0, 0
         rights &= ~(
@@ -162,7 +161,7 @@ def _chain(
         )
         leapt = pawns(board) >> origin & (origin ^ target == 16)
         board, clock = play(board, side, move), next_clock(board, side, move, clock)
-        side, ply, result, index = side ^ 1, ply + 1, 2 - result, index + 1
+        side, ply, result, left = side ^ 1, ply + 1, 2 - result, left - 1
         en_passant = _legal_en_passant(board, side, target ^ 8) if leapt else 0
         bits = swap_bytes(load(data, position >> 3)) << (position & 7)
         move, move_width = _read_move(bits, board, side, rights, en_passant)
@@ -178,7 +177,7 @@ def _chain(
 
 @kernel
 def decode(
-    data: Array, length: int, chunk_end: int, records: Array, details: Array
+    data: Array, length: int, chunk_end: int, rules: SimpleRules, out: Output
 ) -> tuple[int, int, int, int]:
     """Decode whole chains, the first of them in a chunk that has `chunk_end` bytes left.
 
@@ -189,9 +188,10 @@ def decode(
         if chunk_end - at >= STEM:
             if at + STEM > length:
                 return SHORT, count, at, chunk_end - at
-            status, end, total = _chain(data, min(chunk_end, length), at, records, details, count)
+            status, end, total = _chain(data, min(chunk_end, length), at, rules, out, count)
             if status == 0:
                 at, count = end, total
+                accept_game(out)
             elif status == OVERRUN and chunk_end > length:
                 status = SHORT
         elif chunk_end == length:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from .._positions import BLACK, CAPTURE, CASTLING, CHECK, CLOCK, FACTS, PLY, PROMOTION
+from .._positions import BLACK, CAPTURE, CASTLING, CLOCK, FACTS, PLY, PROMOTION
 from .._records import BISHOP, KING, KNIGHT, PAWN, QUEEN, ROOK, Array
 from .._validity import NIBBLE_BITS
 from .bits import all_if, deposit, extract, inline, lowest, minus, swap_bytes
@@ -212,7 +212,7 @@ def to_record(board: Board, side: int, score: int, result: int) -> Record:
 def move_facts(board: Board, side: int, move: Move) -> int:
     origin, target, kind, _ = move
     takes = (pieces_of(board, side ^ 1) >> target & 1) & (origin != target) | (kind == EN_PASSANT)
-    flags = BLACK * side | CHECK * in_check(board, side) | CAPTURE * takes
+    flags = BLACK * side | CAPTURE * takes
     flags |= PROMOTION * (kind == PROMOTES) | CASTLING * (kind == CASTLES)
     return origin | target << 6 | flags
 

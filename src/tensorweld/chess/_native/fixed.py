@@ -6,7 +6,7 @@ from .._positions import BLACK
 from .._records import Array
 from .._validity import NIBBLE_BITS
 from .bits import deposit, extract, fault_code, inline, kernel, load, signed16
-from .board import Board, Record, store, to_record
+from .board import Board, store, to_record
 
 
 @kernel
@@ -37,16 +37,15 @@ def read_marlin(data: Array, at: int) -> tuple[Board, int, int, int, int, int]:
 
 
 @inline
-def record_from_white(board: Board, side: int, score: int, result: int) -> Record:
-    if side:
-        score, result = min(-score, 32_767), 2 - result
-    return to_record(board, side, score, result)
+def for_mover(side: int, score: int, result: int) -> tuple[int, int]:
+    return (min(-score, 32_767), 2 - result) if side else (score, result)
 
 
 @kernel
 def decode_marlinformat(data: Array, records: Array, details: Array, codes: Array) -> None:
     for index in range(len(records)):
         board, side, clock, ply, score, result = read_marlin(data, 32 * index)
-        record = record_from_white(board, side, score, result)
+        score, result = for_mover(side, score, result)
+        record = to_record(board, side, score, result)
         store(records, details, index, record, ply, clock, BLACK * side)
         codes[index] = fault_code(record)

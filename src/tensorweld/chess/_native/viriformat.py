@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from .._filters import SimpleRules
 from .._records import PIECE_RECORDS, Array
 from .._status import BAD_MOVE, ENDLESS, LONGEST_GAME, SHORT
 from .bits import fault_code, inline, kernel, load, signed16
@@ -12,12 +13,12 @@ from .board import (
     PROMOTES,
     Move,
     is_playable,
-    move_facts,
     next_clock,
     play,
-    store,
+    to_record,
 )
-from .fixed import read_marlin, record_from_white
+from .fixed import for_mover, read_marlin
+from .sift import Output, accept_game, offer
 
 KINDS = (ORDINARY, EN_PASSANT, CASTLES, PROMOTES)
 
@@ -29,17 +30,17 @@ def _move(entry: int) -> Move:
 
 @inline
 def _game(
-    data: Array, length: int, at: int, records: Array, details: Array, first: int
+    data: Array, length: int, at: int, rules: SimpleRules, out: Output, index: int
 ) -> tuple[int, int, int]:
     """Decode one game. Returns the status, the offset after it and the new record count."""
     if at + 36 > length:
         return SHORT, 0, 0
     board, side, clock, ply, _, result = read_marlin(data, at)
-    fault = fault_code(record_from_white(board, side, 0, result))
+    fault = fault_code(to_record(board, side, 0, result))
     if fault:
         return fault, 0, 0
     at += 32
-    for index in range(first, first + LONGEST_GAME):
+    for _ in range(LONGEST_GAME):
         if at + 4 > length:
             return SHORT, 0, 0
         entry = load(data, at) & 0xFFFF_FFFF
@@ -49,8 +50,8 @@ def _game(
         move = _move(entry)
         if not is_playable(board, side, move):
             return BAD_MOVE, 0, 0
-        record = record_from_white(board, side, signed16(entry >> 16), result)
-        store(records, details, index, record, ply, clock, move_facts(board, side, move))
+        score, outcome = for_mover(side, signed16(entry >> 16), result)
+        index = offer(out, index, rules, board, side, move, (score, outcome, ply, clock))
         board, clock = play(board, side, move), next_clock(board, side, move, clock)
         side, ply = side ^ 1, ply + 1
     return ENDLESS, 0, 0
@@ -58,15 +59,16 @@ def _game(
 
 @kernel
 def decode(
-    data: Array, length: int, unused: int, records: Array, details: Array
+    data: Array, length: int, unused: int, rules: SimpleRules, out: Output
 ) -> tuple[int, int, int, int]:
     """Decode whole games. Returns the status, the record count, the bytes used, and zero."""
     at = count = 0
     while at < length and count < PIECE_RECORDS:
-        status, end, new_count = _game(data, length, at, records, details, count)
+        status, end, new_count = _game(data, length, at, rules, out, count)
         if status:
             return status, count, at, 0
         at, count = end, new_count
+        accept_game(out)
     return 0, count, at, 0
 
 
@@ -75,7 +77,7 @@ def find_game(data: Array, length: int) -> int:
     """The first offset with a possible position and a move that can be played in it, or -1."""
     for at in range(length - 35):
         board, side, _, _, _, result = read_marlin(data, at)
-        possible = fault_code(record_from_white(board, side, 0, result)) == 0
+        possible = fault_code(to_record(board, side, 0, result)) == 0
         if possible and is_playable(board, side, _move(load(data, at + 32))):
             return at
     return -1

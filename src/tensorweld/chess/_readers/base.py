@@ -16,6 +16,7 @@ from typing import Any, BinaryIO, ClassVar
 import numpy as np
 
 from .._errors import DataError
+from .._filters import SimpleRules
 from .._positions import Positions
 from .._records import Array
 
@@ -31,6 +32,7 @@ class Piece:
     cursor: Cursor
     errors: list[DataError] = field(default_factory=list)  # the first few
     bad: Counter[str] = field(default_factory=Counter)  # all of them, by cause
+    dropped: Counter[str] = field(default_factory=Counter)  # by the rules given to the reader
 
     def report(self, error: DataError, cause: str | None = None) -> None:
         """Note a fault, counting it under `cause` if its own message quotes the data."""
@@ -50,6 +52,10 @@ class Reader:
     def read(self, cursor: Cursor) -> Piece:
         """The piece at `cursor`, which must be before the end. The cursor always advances."""
         raise NotImplementedError
+
+    def read_sifted(self, cursor: Cursor, rules: SimpleRules) -> Piece:
+        """`read`, without what `rules` drop. Only game formats are given any."""
+        return self.read(cursor)
 
     def check_end(self) -> None:
         """Raise now, if a glance shows that the file is cut, rather than hours into a run."""

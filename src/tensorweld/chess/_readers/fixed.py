@@ -56,6 +56,17 @@ class FixedReader(Reader):
 
 class BulletformatReader(FixedReader):
     format = "bulletformat"
+    _sound_until = 0  # the bytes before this have been checked, so later epochs need not be
+
+    def read(self, cursor: Cursor) -> Piece:
+        offset = cursor[0]
+        end = min(offset + 32 * PIECE_RECORDS, self.size)
+        if end <= self._sound_until:
+            return Piece(Positions(self.window(offset, end - offset).view(RECORD)), (end,))
+        piece = super().read(cursor)
+        if offset == self._sound_until and not piece.errors:
+            self._sound_until = piece.cursor[0]
+        return piece
 
     def decode(self, data: Array) -> tuple[Positions, Array]:
         records = data.view(RECORD)

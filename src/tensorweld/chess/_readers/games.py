@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
 
 from .._errors import DataError
+from .._filters import NO_RULES, SimpleRules
 from .._positions import Positions
 from .._records import PIECE_RECORDS, RECORD, Array, words
 from .._status import GAME_CAUSES, LONGEST_GAME, SHORT, SLACK
@@ -16,7 +18,9 @@ WINDOW = 1 << 17  # bytes; a little more than a piece's worth of either format
 LARGE_WINDOW = 1 << 19  # holds the longest game of either
 CHUNKS_GLANCED_AT = 1024
 
-Decode = Callable[[Array, int, int, Array, Array], tuple[int, int, int, int]]
+Decode = Callable[
+    [Array, int, int, SimpleRules, tuple[Array, Array, Array]], tuple[int, int, int, int]
+]
 
 
 class GameReader(Reader):
@@ -36,12 +40,17 @@ class GameReader(Reader):
         raise NotImplementedError
 
     def read(self, cursor: Cursor) -> Piece:
+        return self.read_sifted(cursor, NO_RULES)
+
+    def read_sifted(self, cursor: Cursor, rules: SimpleRules) -> Piece:
         offset, left = cursor
         capacity = PIECE_RECORDS + LONGEST_GAME  # the last game starts within the piece
         records, details = np.empty(capacity, RECORD), np.empty((3, capacity), np.int32)
         for limit in (WINDOW, LARGE_WINDOW):
             window = self.bytes_at(offset, limit)
-            outcome = self.decode(padded(window), len(window), left, words(records), details)
+            drops = np.zeros((2, len(rules.reasons)), np.int64)
+            out = words(records), details, drops
+            outcome = self.decode(padded(window), len(window), left, rules, out)
             status, count, used, left_after = outcome
             more_follows = offset + len(window) < self.size
             if status != SHORT or used or not more_follows:
@@ -50,6 +59,7 @@ class GameReader(Reader):
         piece = Piece(
             Positions(records[:count], self.format, details[:, :count]), (end, left_after)
         )
+        piece.dropped += Counter(dict(zip(rules.reasons, drops[0].tolist(), strict=True)))
         if status == 0 and end == self.size and left_after:
             status = SHORT
         if status and not (status == SHORT and used and more_follows):

@@ -12,7 +12,7 @@ RESULTS = {
     **dict.fromkeys(["0.5", ".5", "1/2", "1/2-1/2", "0.5-0.5"], 1),
     **dict.fromkeys(["1", "1.0", "1-0"], 2),
 }
-COMMENT_MARKS = ("#", "//", ";", "%", "--")
+COMMENT_MARKS = ("#", "//", ";", "%", "--", "```")
 BOARD_LIKE = re.compile(r"(?:[pnbrqkPNBRQK1-8]{1,9}/){3}")
 
 _FEN = r"([\w/]+) ([wb]) [\w-]+ [\w-]+ (\d{1,4}) (\d{1,5})"
