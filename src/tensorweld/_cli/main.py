@@ -9,10 +9,12 @@ from typing import Annotated
 
 import typer
 
+from tensorweld import TensorweldError
+
 from . import data, evaluate
 
 # What bad input or a lacking machine raises. Anything else is a bug and keeps its traceback.
-USER_ERRORS = (ValueError, OSError, ImportError, IndexError, MemoryError)
+USER_ERRORS = (TensorweldError, ValueError, OSError, ImportError, IndexError, MemoryError)
 
 app = typer.Typer(
     no_args_is_help=True,

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from tensorweld import TensorweldError
 
-class ChessError(ValueError):
+
+class ChessError(TensorweldError, ValueError):
     """A position, a setting or a network file that cannot be used."""
 
 

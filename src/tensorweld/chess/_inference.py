@@ -109,7 +109,9 @@ def _layout(
     for count in [buckets] if buckets else USUAL_BUCKETS:
         width = hidden or (len(data) // 2 - count) // (INPUTS + 1 + 2 * count)
         size = 2 * _value_count(width, count)
-        fillers = padding(size), bytes(len(padding(size))), b""  # older exports pad with zeros
+        fillers = [padding(size)]
+        if count == (buckets or 1):  # older exports pad with zeros, too weak a sign to guess from
+            fillers += [bytes(len(padding(size))), b""]
         if width > 0 and size <= len(data) and data[size:] in fillers:
             fits.append((width, count))
     if len(fits) > 1:

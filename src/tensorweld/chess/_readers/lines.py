@@ -26,6 +26,7 @@ _LOOSE_FEN = re.compile(
     re.VERBOSE | re.ASCII,
 )
 _ENCLOSED = re.compile(r'\[([^\]]*)\]|"+([^"]+)"+')
+_NUMBER_FIELD = re.compile(r'(?:^|[|;,\t])\s*"?[+-]?\d')
 _TRAILING_COMMENT = re.compile(r"\s*(?:#|\s//).*")
 _TYPOGRAPHY = str.maketrans("−–—‐⁄“”", '----/""', "\ufeff\u200b\x1a")
 
@@ -133,13 +134,14 @@ def parse_book(line: str) -> Fields | None:
     if not (line := tidy(line)):
         return None
     fen, rest = split_fen(line)
-    enclosed = {result_key(a or b) for a, b in _ENCLOSED.findall(rest)} - {None}
-    if len({RESULTS[key] for key in enclosed if key}) > 1:
-        raise LineError("the line has two different results", rest)
-    if enclosed:
-        if re.search(r"[\]|]\s*[+-]?\d", rest):
+    enclosed = [(result_key(m[1] or m[2] or ""), m) for m in _ENCLOSED.finditer(rest)]
+    if results := [(key, match) for key, match in enclosed if key]:
+        key, match = results[-1]
+        if _NUMBER_FIELD.search(f"{rest[: match.start()]}|{rest[match.end() :]}"):
             raise LineError("a number beside the result; write FEN | score | result", rest)
-        return *fen, "", str(enclosed.pop())
+        if len({RESULTS[key] for key, _ in results}) > 1:
+            raise LineError("the line has two different results", rest)
+        return *fen, "", key
     bare = re.sub(r"^[\s|;,]*(?:c[0-9]\s)?", "", rest)
     if not bare:
         raise LineError("the line has no result; expected FEN [result]", line)

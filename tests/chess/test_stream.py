@@ -1,0 +1,146 @@
+import json
+import threading
+import time
+from itertools import islice
+
+import numpy as np
+import pytest
+
+from tensorweld.chess import ChessError, DataError, Dataset, Filter, Stream
+from tensorweld.chess._readers import text
+from tensorweld.chess._readers.fixed import BulletformatReader
+
+
+def numbered(sample, count, first=0):
+    """Records that carry their own number in the three spare bytes."""
+    records = np.resize(sample.training, count)
+    records["spare"] = np.arange(first, first + count, dtype="<u4").view("u1").reshape(-1, 4)[:, :3]
+    return records
+
+
+def numbers(batches):
+    return np.concatenate([batch["spare"].astype(int) @ [1, 1 << 8, 1 << 16] for batch in batches])
+
+
+@pytest.mark.parametrize("count", [1, 7, 32_769, 250_000])
+@pytest.mark.parametrize("buffer_size", [1, 100_000])
+def test_each_epoch_yields_every_record_once(sample, count, buffer_size):
+    with Stream(numbered(sample, count), count, buffer_size=buffer_size) as stream:
+        first, second = numbers([next(stream)]), numbers([next(stream)])
+        assert stream.epoch == 1
+    assert np.array_equal(np.sort(first), np.arange(count))
+    assert np.array_equal(np.sort(second), np.arange(count))
+    assert count == 1 or not np.array_equal(first, second)
+
+
+def test_order_depends_on_the_seed_and_not_the_batch_size(sample):
+    records = numbered(sample, 200_000)
+    a, b, c = (
+        numbers(Stream(Dataset(records, seed=seed), size, loop=False))
+        for seed, size in [(0, 1000), (0, 16_384), (1, 1000)]
+    )
+    assert np.array_equal(a, b)
+    for other in (c, np.arange(len(a)), np.roll(a, 1)):
+        assert abs(np.corrcoef(a, other)[0, 1]) < 0.03  # blocks share permutations of about 16,000
+    assert np.array_equal(numbers(Stream(records, buffer_size=0, loop=False)), np.sort(a))
+    assert a[:4].tolist() == [
+        146121,
+        28015,
+        135652,
+        196866,
+    ]  # a change here needs a new version of the position
+
+
+def test_files_are_mixed_in_proportion(sample, write):
+    files = [write(numbered(sample, 600_000), "a"), write(numbered(sample, 200_000, 600_000), "b")]
+    for batch in Stream(files, 50_000, buffer_size=400_000, loop=False):
+        assert 0.15 < (numbers([batch]) >= 600_000).mean() < 0.35
+
+
+@pytest.mark.parametrize("buffer_size", [0, 40_000])
+def test_resuming_anywhere_gives_the_same_batches(encoded, write, monkeypatch, buffer_size):
+    monkeypatch.setattr(text, "WINDOW", 4096)
+    files = [
+        write(encoded(format) * 30, format) for format in ("binpack", "viriformat", "bulletformat")
+    ]
+    files.append(write(encoded("plain")[:20_000].rpartition(b"fen")[0], "plain"))
+    filters = {"bulletformat": Filter(random_fen_skip_probability=0.5)}
+
+    def stream(position=None):
+        data = Dataset(files, filter=filters, seed=5)
+        return Stream(data, 9_001, buffer_size=buffer_size, position=position)
+
+    with stream() as whole:
+        steps = [
+            (json.dumps(whole.position), next(whole).tobytes(), whole.counts) for _ in range(28)
+        ]
+        assert whole.epoch >= 2
+    for index, (position, _, _) in enumerate(steps[:-3]):
+        assert len(position) < 2000
+        with stream(json.loads(position)) as resumed:
+            for _, batch, counts in steps[index : index + 3]:
+                assert next(resumed).tobytes() == batch
+                assert resumed.counts == counts
+
+
+def test_resuming_does_not_read_from_the_start(sample, write, monkeypatch):
+    path = write(numbered(sample, 400_000))
+    with Stream(path, 100_000, buffer_size=50_000) as stream:
+        list(islice(stream, 3))
+    offsets, read = [], BulletformatReader.read
+    monkeypatch.setattr(BulletformatReader, "read", lambda r, c: offsets.append(c[0]) or read(r, c))
+    rest = Stream(path, buffer_size=50_000, loop=False, position=stream.position)
+    assert len(numbers(rest)) == 100_000
+    assert min(offsets) > 32 * 230_000
+
+
+def test_changed_settings_are_refused_by_name(sample, write):
+    path = write(sample.held_out)
+    with Stream(path) as stream:
+        position = stream.position
+    Stream(write(sample.held_out, "moved"), position=position).close()
+    for data, options, name in [
+        (Dataset(path, seed=1), {}, "seed was 0"),
+        (path, {"buffer_size": 5}, "buffer_size"),
+        (Dataset(path, filter=Filter(min_pieces=5)), {}, "min_pieces"),
+        (write(sample.held_out[::-1], "other"), {}, "other is not the data file"),
+        ([path, path], {}, "1 data files, not 2"),
+    ]:
+        with pytest.raises(ChessError, match=name):
+            Stream(data, position=position, **options)
+    for damaged in ({}, position | {"cursors": [[10**9]]}, position | {"taken": -1}):
+        with pytest.raises(ChessError, match="damaged"):
+            Stream(path, position=damaged)
+
+
+def test_faults_reach_the_consumer(sample):
+    records = sample.held_out.copy()
+    records["result"][1000] = 9
+    stream = Stream(records)
+    for _ in range(2):
+        with pytest.raises(DataError, match="byte 32000"):
+            next(stream)
+    with pytest.raises(ChessError, match="no position is left"):
+        next(Stream(Dataset(sample.held_out, filter=Filter(min_pieces=33))))
+
+
+def test_waiting_is_measured(sample):
+    def slow(positions):
+        time.sleep(0.01)
+        return positions.result < 3
+
+    with Stream(Dataset(sample.held_out, keep=slow)) as stream:
+        assert stream.waited == 0
+        list(islice(stream, 3))
+        assert stream.waited > 0
+
+
+def test_closed_and_dropped_streams_leave_no_thread(sample):
+    before = set(threading.enumerate())
+    closed, dropped = Stream(sample.held_out), Stream(sample.held_out)
+    assert len(set(threading.enumerate()) - before) == 2
+    closed.close()
+    del dropped
+    assert set(threading.enumerate()) <= before
+    with pytest.raises(ChessError, match="closed"):
+        next(closed)

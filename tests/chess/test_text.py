@@ -1,0 +1,123 @@
+import pytest
+
+from tensorweld.chess import DataError, Dataset, Filter
+from tensorweld.chess._readers import text
+
+A, B = "4k3/8/8/8/8/8/4P3/4K2R b - - 3 40", "8/3k4/8/8/8/8/4P3/5RK1 w - - 0 9"
+CLEAN = f"{A} | 250 | 1.0\n{B} | -17 | 0.5\n{A} | 0 | 0.0\n"
+BOOK = f"{A} [1.0]\n{B} [0.5]\n{A} [0.0]\n"
+PLAIN = f"fen {A}\nmove e8d7\nscore -250\nply 79\nresult -1\ne\nresult 0\nfen {B}\nscore -17\ne\n"
+
+SAVED = {
+    "utf-8 mark": lambda s: s.encode("utf-8-sig"),
+    "utf-16": lambda s: s.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16 big-endian": lambda s: ("\ufeff" + s).encode("utf-16-be"),
+    "utf-16 unmarked": lambda s: s.encode("utf-16-le"),
+    "utf-32": lambda s: s.encode("utf-32"),
+    "windows comment": lambda s: ("# générés\n" + s).encode("cp1252"),
+    "crlf": lambda s: s.replace("\n", "\r\n"),
+    "cr": lambda s: s.replace("\n", "\r"),
+    "no last line end": lambda s: s.rstrip(),
+    "blank lines": lambda s: "\n \n" + s.replace("\n", "\n\t\n"),
+    "comments": lambda s: f"// {B}\n" + s.replace("\n", " # note\n; more\n"),
+    "title": lambda s: "Self-play, run 7\n" + s,
+    "spacing": lambda s: "  " + s.replace(" ", " \t ").replace("\n", "  \n "),
+    "typography": lambda s: s.replace(" ", "\xa0").replace("-17", "−17"),
+}
+
+
+def read(path, **options):
+    return Dataset(path, filter=Filter(), **options).records().tobytes()
+
+
+@pytest.mark.parametrize("clean", [CLEAN, BOOK, PLAIN], ids=["text", "book", "plain"])
+@pytest.mark.parametrize("how", SAVED)
+def test_text_as_people_save_it(write, monkeypatch, clean, how):
+    expected = read(write(clean))
+    assert read(write(SAVED[how](clean))) == expected
+    monkeypatch.setattr(text, "WINDOW", 256)  # so that lines and records straddle pieces
+    assert read(write(SAVED[how](clean * 9))) == expected * 9
+
+
+@pytest.mark.parametrize(
+    "spelled",
+    [
+        f"fen | score | result\n{A}|250|1-0\n{B}|-17|1/2-1/2\n{A}|0|0-1\n",
+        f"{A} | +250 | 1,0\n{B} | -17,0 | 0,5\nFEN | Eval | WDL\n\ufeff{A} | 0 | 0,0\n",
+        f"{A} | 250 | [1.0] | e8d7\n{B} | -17 | ½-½ | x\n{A} | 0 | 0 |\n",
+        f"{A};250;1\n{B};-17;0,5\n;;\n{A};0;0\n",
+        f"{A}\t250\t1\n{B}\t-17\t1/2\n{A}\t0\t0\n",
+        f'fen,score,result\n"{A}",250,1.00\n{B},-17,"0,5"\n"{A}","0","0-1"\n',
+        f"{A[:-9]} | 250 | 1\n{B[:-4]} | -17 | .5\n{A} | 0 | 0",
+    ],
+)
+def test_spellings_of_text(write, spelled):
+    assert read(write(spelled)) == read(write(CLEAN))
+
+
+@pytest.mark.parametrize(
+    "spelled",
+    [
+        f'{A[:-5]} c9 "1-0";\n{B[:-4]} bm Kg2; id "7"; c9 "1/2-1/2";\n{A[:-5]} c9 "0-1";\n',
+        f'{A} "1-0"\n{B} "0,5"\n{A}; [0]\n',
+        f"{A[:-5]} 1-0\n{B} 1/2-1/2\n{A[:-5]} 0.0\n",
+        f"{A} | 1.0\n{B} | 0.5\n{A} | 0.0\n",
+    ],
+)
+def test_spellings_of_books(write, spelled):
+    assert read(write(spelled)) == read(write(BOOK))
+
+
+@pytest.mark.parametrize(
+    ("clean", "line", "cause"),
+    [
+        (CLEAN, f"{A} | 0.35 | 1.0", "whole number of centipawns"),
+        (CLEAN, f"{A} | 1,000 | 1.0", "whole number of centipawns"),
+        (CLEAN, f"{A} | 40000 | 1.0", "-32768 to 32767"),
+        (CLEAN, f"{A} | 5 | -1", "the result must be"),
+        (CLEAN, f"{A} | 5", "expected FEN . score . result"),
+        (CLEAN, f"{A},5,0,5", "commas"),
+        (CLEAN, f"{A.replace(' b ', ' x ')} | 5 | 1.0", "side to move"),
+        (CLEAN, f"{A.replace('4k3', '4k4')} | 5 | 1.0", "8 ranks of 8"),
+        (CLEAN, f"{A.replace('4k3', '8')} | 5 | 1.0", "one king"),
+        (CLEAN, f"{A.replace('4k3', 'P3k3')} | 5 | 1.0", "pawn"),
+        (CLEAN, "the engine crashed here", "expected a FEN"),
+        (BOOK, B, "no result"),
+        (BOOK, f'{A},35,"0,5"', "number beside"),
+        (BOOK, f"{A} 1", "lone 0 or 1"),
+        (BOOK, f"{A} [1.0] 35", "number beside"),
+        (BOOK, f"{A} | 35 | [1.0]", "number beside"),
+        (BOOK, f'{A} [1.0] c9 "0-1"', "two different results"),
+        (PLAIN, f"result 2\nfen {A}\ne", "1, 0 or -1"),
+        (PLAIN, f"{A}\nscore 3\ne", "needs the key fen"),
+    ],
+)
+def test_bad_lines_are_refused_or_skipped(write, clean, line, cause):
+    path = write(f"{clean}{line}\n{clean}", "bad")
+    with pytest.raises(DataError, match=f"bad, line {clean.count(chr(10)) + 1}: .*{cause}"):
+        read(path)
+    data = Dataset(path, skip_bad=True)
+    assert data.records().tobytes() == read(write(clean * 2))
+    assert data.counts.bad.total() == 1
+
+
+@pytest.mark.parametrize("clean", [CLEAN + f"{B} | -17 | 0.5\n", BOOK, PLAIN])
+def test_no_cut_changes_a_record(write, clean):
+    whole, last_line = read(write(clean)), clean.index("\n", 40)
+    for end in range(last_line, len(clean)):
+        try:
+            records = read(write(clean[:end]))
+        except DataError:
+            continue
+        assert whole.startswith(records), clean[:end]
+
+
+def test_swapped_columns_are_refused(write):
+    with pytest.raises(DataError, match=r"line 1: .*result before the score"):
+        read(write(f"fen | result | score\n{A} | 1 | 0\n"), skip_bad=True)
+
+
+def test_plain_carries_values_and_drops_fillers(write):
+    data = Dataset(write(f"{PLAIN}score 32002\ne\nscore 5\nnote hello\ne\n"))
+    assert data.records()[["score", "result"]].tolist() == [(-250, 0), (-17, 1), (5, 1)]
+    assert data.counts.dropped.total() == 1

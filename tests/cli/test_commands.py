@@ -1,0 +1,107 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tensorweld import chess
+from tensorweld._cli.main import describe, main
+
+FEN = "4k3/8/8/8/8/8/4P3/4K2R b - - 3 40"
+TEXT = "".join(f"{FEN} | {score} | 1.0\n" for score in range(50))
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "good.txt").write_text(TEXT)
+    (tmp_path / "bad.txt").write_text(f"{TEXT}{FEN} | 1 | 7\n")
+
+    def run(command, *more):
+        with pytest.raises(SystemExit) as exit:
+            main([*command.split(), *more])
+        return exit.value.code, *capsys.readouterr()
+
+    return run
+
+
+def scores(path):
+    return (-np.fromfile(path, chess.RECORD)["score"]).tolist()
+
+
+def test_convert(run, tmp_path):
+    assert run("data convert good.txt good.txt a.bf")[0] == 0
+    assert scores("a.bf") == [*range(50)] * 2
+    code, out, _ = run("data convert bad.txt b.txt --to text --skip-bad --max-eval 40")
+    assert (code, (tmp_path / "b.txt").read_text()) == (0, "".join(TEXT.splitlines(True)[:40]))
+    assert "10 dropped: score" in out
+    assert "1 skipped as bad: the result" in out
+
+
+def test_no_filter(run, tmp_path):
+    (tmp_path / "a.plain").write_text(f"fen {FEN}\nresult 0\nscore 1\ne\nscore 32002\ne\n")
+    assert "2 positions read, 1 kept" in run("data convert a.plain a.bf")[1]
+    assert "2 positions read, 2 kept" in run("data convert a.plain a.bf --no-filter --overwrite")[1]
+
+
+@pytest.mark.parametrize("command", ["shuffle", "interleave"])
+def test_mixing(run, command):
+    for seed in (1, 2):
+        assert run(f"data {command} good.txt good.txt {seed}.bf --seed {seed}")[0] == 0
+    assert scores("1.bf") != scores("2.bf")
+    assert sorted(scores("1.bf")) == sorted([*range(50)] * 2)
+
+
+def test_info_and_validate(run):
+    code, out, _ = run("data info good.txt")
+    assert code == 0
+    assert all(part in out for part in ["text", "50 positions", "50 losses", "-49 to 0"])
+    assert run("data validate good.txt")[0] == 0
+    code, out, err = run("data validate bad.txt good.txt")
+    assert (code, out.count("50 sound positions")) == (1, 2)
+    assert "bad.txt, line 51: the result" in err
+    assert run("data validate bad.txt --skip-bad")[0] == 0
+
+
+def test_eval(run):
+    shapes = {"l0w": (768, 8), "l0b": (8,), "l1w": (16, 1)}
+    weights = {name: np.zeros(shape) for name, shape in shapes.items()} | {"l1b": np.array([-0.5])}
+    chess.save_quantised("run/quantised.bin", weights, chess.standard_save_list())
+    assert run("eval run/quantised.bin", FEN) == (0, "-200\n", "")
+    assert run(f"eval run {FEN} startpos --scale 100") == (0, "-50\n-50\n", "")
+    assert "one king" in run("eval run", "8/8/8/8/8/8/8/8 w")[2]
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("data convert missing out", "missing: No such file"),
+        ("data convert bad.txt out", "bad.txt, line 51"),
+        ("data convert good.txt good.txt --overwrite", "also an input"),
+        ("data convert good.txt bad.txt", "already exists"),
+        ("data convert good.txt .", "folder"),
+        ("data convert good.txt out --to pgn", "cannot write 'pgn'"),
+        ("data convert good.txt out --format marlinformat", "good.txt, byte"),
+        ("data info bad.txt", "line 51"),
+        ("eval good.txt startpos", "not the size"),
+    ],
+)
+def test_bad_input_gives_one_line(run, tmp_path, command, message):
+    code, _, err = run(command)
+    assert (code, err.count("\n")) == (1, 1)
+    assert err.startswith("error: ")
+    assert message in err
+    assert {path.name for path in tmp_path.iterdir()} == {"good.txt", "bad.txt"}
+
+
+def test_messages():
+    assert describe(MemoryError()) == "out of memory"
+    assert describe(ValueError("first\n  second\n")) == "first; second"
+
+
+def test_help_imports_no_decoder():
+    command = [sys.executable, "-X", "importtime", "-m", "tensorweld", "--help"]
+    run = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "eval" in run.stdout
+    assert "numba" not in run.stderr
+    assert "tensorweld.chess" not in run.stderr
