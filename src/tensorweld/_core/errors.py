@@ -31,3 +31,7 @@ class DeviceError(TensorweldError, ValueError):
 
 class TraceError(TensorweldError, TypeError):
     """Python asked for a value or a size that is only known once the compiled code runs."""
+
+
+class RewriteError(TensorweldError, ValueError):
+    """A rewrite rule is ill-formed, changed a type or a value, or never lets the graph settle."""
