@@ -42,8 +42,6 @@ class ShuffleBuffer:
         if self._random is None:
             out[:] = source
         else:
-            if not source.flags.writeable:  # mapped from a file: bring it into cache in order
-                source = source.copy()
             order, cut = self._permutation(count), int(self._random.random_raw()) % count
             # Cutting the pack varies a permutation that is used again. "raise" would copy twice.
             source.take(order[cut:], out=out[: count - cut], mode="clip")

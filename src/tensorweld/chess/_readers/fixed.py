@@ -62,7 +62,8 @@ class BulletformatReader(FixedReader):
         offset = cursor[0]
         end = min(offset + 32 * PIECE_RECORDS, self.size)
         if end <= self._sound_until:
-            return Piece(Positions(self.window(offset, end - offset).view(RECORD)), (end,))
+            # Copying brings it into cache in order, as checking would have, ready for shuffling.
+            return Piece(Positions(self.window(offset, end - offset).copy().view(RECORD)), (end,))
         piece = super().read(cursor)
         if offset == self._sound_until and not piece.errors:
             self._sound_until = piece.cursor[0]
