@@ -60,7 +60,7 @@ def test_user_filters_are_counted_by_name(sample):
     data = Dataset(sample.held_out[:500], keep=has_queen)
     with_queen = sum("Q" in fen for fen in to_fens(sample.held_out[:500]))
     assert len(data.records()) == with_queen
-    assert data.counts.dropped == {"has_queen": 500 - with_queen}
+    assert data.counts.dropped == {"rejected by has_queen": 500 - with_queen}
 
 
 def test_random_filters_drop_at_their_rates():

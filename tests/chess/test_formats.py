@@ -37,7 +37,7 @@ def everything(path, **options):
 def either_path(request, monkeypatch):
     if request.param == "numba":
         pytest.importorskip("numba")
-        monkeypatch.setattr(fixed, "WORTH_NUMBA", 0)
+    monkeypatch.setattr(fixed, "WORTH_NUMBA", 0 if request.param == "numba" else float("inf"))
 
 
 @pytest.mark.parametrize("name", REAL_FILES)

@@ -204,7 +204,7 @@ class Sieve:
                     f"the filter {name_of(function)} must return {len(positions)} booleans, one "
                     f"for each position, not {keep.dtype} with shape {keep.shape}"
                 )
-            yield name_of(function), ~keep
+            yield f"rejected by {name_of(function)}", ~keep
 
 
 def name_of(function: Keep) -> str:

@@ -18,13 +18,15 @@ MARLIN = np.dtype(
 )  # fmt: skip
 CUT = "the file is cut: it ends inside a 32-byte record"
 CASTLING_ROOK = 6
-WORTH_NUMBA = 16 << 20  # bytes; NumPy finishes a smaller file before numba has been imported
+WORTH_NUMBA = 16 << 20  # bytes; NumPy gets through fewer before numba has been imported
 
 
 class FixedReader(Reader):
-    def __init__(self, path: str, size: int) -> None:
-        super().__init__(path, size)
-        self.native = size >= WORTH_NUMBA and have_numba()
+    _bytes_decoded = 0  # by the whole process, since many small files add up to a large one
+
+    def worth_numba(self, data: Array) -> bool:
+        FixedReader._bytes_decoded += len(data)
+        return max(self.size, FixedReader._bytes_decoded) >= WORTH_NUMBA and have_numba()
 
     def decode(self, data: Array) -> tuple[Positions, Array]:
         """The positions in `data`, and a fault code for each."""
@@ -71,7 +73,7 @@ class BulletformatReader(FixedReader):
 
     def decode(self, data: Array) -> tuple[Positions, Array]:
         records = data.view(RECORD)
-        if not self.native:
+        if not self.worth_numba(data):
             return Positions(records), fault_codes(records)
         from .._native.fixed import check_bulletformat
 
@@ -99,7 +101,7 @@ class MarlinformatReader(FixedReader):
     format = "marlinformat"
 
     def decode(self, data: Array) -> tuple[Positions, Array]:
-        if not self.native:
+        if not self.worth_numba(data):
             return decode_marlinformat(data)
         from .._native import fixed
 
