@@ -6,10 +6,12 @@ from tensorweld._core.errors import (
     GraphError,
     IndexRangeError,
     InputError,
+    RewriteError,
     ShapeError,
     TensorweldError,
     TraceError,
 )
+from tensorweld._runtime.plan import Plan
 
 __all__ = [
     "DTypeError",
@@ -17,6 +19,8 @@ __all__ = [
     "GraphError",
     "IndexRangeError",
     "InputError",
+    "Plan",
+    "RewriteError",
     "ShapeError",
     "TensorweldError",
     "TraceError",

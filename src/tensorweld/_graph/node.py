@@ -95,6 +95,10 @@ class Op:
         settings = ", ".join(f"{f.name}={getattr(self, f.name)}" for f in fields(self))
         return f"{self.name}<{settings}>" if settings else self.name
 
+    def caption(self) -> str:
+        """The label in a picture, which shows the result's type beside it."""
+        return self.label()
+
     def infer(self, *inputs: Type) -> Type:
         """The result's type, or an error that says why the inputs do not fit."""
         raise NotImplementedError

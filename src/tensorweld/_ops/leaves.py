@@ -41,6 +41,9 @@ class Parameter(Source):
     def label(self) -> str:
         return f"parameter {self.title!r}"
 
+    def caption(self) -> str:
+        return self.title
+
 
 @dataclass(frozen=True, eq=False)
 class Data(Source):

@@ -53,6 +53,9 @@ class Reshape(View):
     name = "reshape"
     shape: Shape
 
+    def caption(self) -> str:
+        return self.name
+
     def infer(self, *inputs: Type) -> Type:
         if product(self.shape) != inputs[0].size or any(bounds(n)[1] < 0 for n in self.shape):
             raise ShapeError(f"reshape: {inputs[0]} does not hold shape {self.shape}")
@@ -118,6 +121,9 @@ class Broadcast(View):
     name = "broadcast"
     shape: Shape
     axes: tuple[int, ...]
+
+    def caption(self) -> str:
+        return f"broadcast<axes={self.axes}>"
 
     def infer(self, *inputs: Type) -> Type:
         result = Type(inputs[0].dtype, self.shape)

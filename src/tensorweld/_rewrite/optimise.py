@@ -7,6 +7,7 @@ from typing import Any
 
 from tensorweld._core.errors import RewriteError
 from tensorweld._graph.node import Node
+from tensorweld._rewrite import linear
 from tensorweld._rewrite.checks import checks_in, with_checks
 from tensorweld._rewrite.driver import rewrite
 from tensorweld._rewrite.rule import Rule
@@ -29,6 +30,9 @@ def optimise(
     if own:  # alone at first, so that they see the graph as it was written
         roots, fired = rewrite(roots, own)
     roots, names = rewrite(roots, own + built_in)
+    if fast_math and (flat := linear.flatten_sums(roots)) != roots:
+        roots, later = rewrite(flat, own + built_in)
+        names += [linear.NAME, *later]
     return with_checks(roots[:count], roots[count:]), list(dict.fromkeys(fired + names))
 
 
