@@ -94,7 +94,7 @@ def _flat(nest: Sequence[Node], new: dict[Node, Node]) -> Node | None:
             terms[new[x]] = terms.get(new[x], 0.0) + weight
         else:
             offset += weight * number
-    limits = ml_dtypes.finfo(top.dtype)
+    limits = ml_dtypes.finfo(top.dtype)  # type: ignore[no-untyped-call]
     numbers = [abs(number) for number in (offset, *terms.values()) if number]
     if not all(float(limits.tiny) <= number <= float(limits.max) for number in numbers):
         return None  # the merged factor would overflow or vanish where the separate ones did not

@@ -92,7 +92,7 @@ def _squeezed(node: Node) -> list[Dim]:
 
 def _counts_exactly(dtype: dtypes.DType, size: int) -> bool:
     if dtypes.is_float(dtype):
-        return bool(size <= 2 ** ml_dtypes.finfo(dtype).nmant)
+        return bool(size <= 2 ** ml_dtypes.finfo(dtype).nmant)  # type: ignore[no-untyped-call]
     return size - 1 <= dtypes.extremes(dtype)[1]
 
 
