@@ -7,50 +7,114 @@ the two happen to be equal.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 from tensorweld._core.dtypes import is_float
-from tensorweld._graph.node import Node
+from tensorweld._core.errors import GraphError, TraceError
+from tensorweld._graph.node import Node, Tangents
 from tensorweld._graph.walk import dependents, ordered
 from tensorweld._ops import add, full_like, parameter
+from tensorweld._transforms.custom import Custom, Pullback
 
 
 def jvp(outputs: Sequence[Node], seeds: Mapping[Node, Node]) -> list[Node | None]:
     """The tangent of each output, given those of some nodes. None is zero."""
+    tangents = linearise(outputs, seeds)
+    new = {seed: seed for seed in seeds.values()}
+    for node in ordered((x for x in tangents if x), stop=set(new)):
+        if node not in new:
+            changed = node.with_inputs([new[x] for x in node.inputs])
+            new[node] = _forwards(changed) if isinstance(node.op, Pullback) else changed
+    return [x and new[x] for x in tangents]
+
+
+def linearise(outputs: Sequence[Node], seeds: Mapping[Node, Node]) -> list[Node | None]:
+    """Like `jvp`, but only fit for `transpose`: a custom VJP is left as a `Pullback`."""
     tangents: dict[Node, Node | None] = dict(seeds)
+    calls: dict[Hashable, Tangents] = {}  # a custom rule runs once for all its function's results
     for node in ordered(outputs, stop=seeds):
-        incoming = [tangents.get(x) for x in node.inputs]
-        if node not in seeds and is_float(node.dtype) and any(incoming):
-            tangents[node] = node.op.jvp(node, incoming)
+        op, incoming = node.op, [tangents.get(x) for x in node.inputs]
+        if node in seeds or not is_float(node.dtype) or not any(incoming):
+            continue
+        if not isinstance(op, Custom):
+            tangents[node] = op.jvp(node, incoming)
+            continue
+        if incoming[0]:
+            raise TraceError(
+                f"{op.title} has a custom derivative, which says nothing about the differentiated "
+                "tensor that it closes over; pass that tensor as an argument"
+            )
+        if (call := (op.rule, node.inputs[1:])) not in calls:
+            calls[call] = op.rule(node.inputs[1:], incoming[1:])
+        tangents[node] = calls[call][op.position]
     return [tangents.get(output) for output in outputs]
 
 
-def transpose(
-    outputs: Sequence[Node | None], cotangents: Sequence[Node | None], inputs: Sequence[Node]
-) -> list[Node]:
+def transpose(outputs: Tangents, cotangents: Tangents, inputs: Sequence[Node]) -> list[Node]:
     """Run backwards the linear function from `inputs` to `outputs`."""
-    order = ordered((output for output in outputs if output), stop=set(inputs))
+    ends = set(inputs)
+    order = ordered((output for output in outputs if output), stop=ends)
     linear = dependents(order, inputs)
+    siblings = _pullbacks(order)
     sums: dict[Node, Node] = {}
 
-    def give(node: Node | None, cotangent: Node | None) -> None:
-        if node and cotangent and node in linear:
-            sums[node] = add(sums[node], cotangent) if node in sums else cotangent
+    def give(nodes: Tangents, shares: Tangents) -> None:
+        for node, share in zip(nodes, shares, strict=True):
+            if node and share and node in linear:
+                sums[node] = add(sums[node], share) if node in sums else share
 
-    for output, cotangent in zip(outputs, cotangents, strict=True):
-        give(output, cotangent)
-    ends = set(inputs)
+    give(outputs, cotangents)
     for node in reversed(order):
-        if node in sums and node not in ends:
-            shares = node.op.transpose(node, sums[node], [x in linear for x in node.inputs])
-            for x, share in zip(node.inputs, shares, strict=True):
-                give(x, share)
+        op = node.op
+        if node in ends or node not in linear:
+            continue
+        if not is_float(node.dtype):
+            raise GraphError(f"{op.name} is not linear, so it cannot be part of a tangent")
+        if not isinstance(op, Pullback):
+            if node in sums:
+                give(
+                    node.inputs, op.transpose(node, sums[node], [x in linear for x in node.inputs])
+                )
+        elif node in siblings:
+            found = {position: sums.get(x) for position, x in siblings[node].items()}
+            if any(found.values()):
+                gathered = [found.get(position) for position in range(len(op.results))]
+                give(node.inputs[op.kept :], op.rule(node.inputs[: op.kept], gathered))
     return [sums.get(x) or full_like(x, 0) for x in inputs]
 
 
-def vjp(
-    outputs: Sequence[Node], cotangents: Sequence[Node | None], inputs: Sequence[Node]
-) -> list[Node]:
+def vjp(outputs: Sequence[Node], cotangents: Tangents, inputs: Sequence[Node]) -> list[Node]:
     """The cotangent of each of `inputs`, given those of the outputs."""
     seeds = {x: parameter("tangent", x.type, x.device) for x in inputs}
-    return transpose(jvp(outputs, seeds), cotangents, [seeds[x] for x in inputs])
+    return transpose(linearise(outputs, seeds), cotangents, [seeds[x] for x in inputs])
+
+
+def _pullbacks(order: Sequence[Node]) -> dict[Node, dict[int, Node]]:
+    """All the results of each custom VJP, by position, under the one that comes first.
+
+    Going backwards that one is reached last, when every cotangent of the call is complete.
+    """
+    calls: dict[Hashable, dict[int, Node]] = {}
+    for node in order:
+        if isinstance(node.op, Pullback):
+            calls.setdefault((node.op.rule, node.inputs), {})[node.op.position] = node
+    return {next(iter(results.values())): results for results in calls.values()}
+
+
+def _forwards(node: Node) -> Node:
+    """The value of a `Pullback`, found by transposing its rule."""
+    op = node.op
+    assert isinstance(op, Pullback)
+    cotangents = [
+        parameter("a cotangent", x, node.device) if is_float(x.dtype) else None for x in op.results
+    ]
+    shares = op.rule(node.inputs[: op.kept], cotangents)
+    present = [x for x in cotangents if x]
+    try:
+        tangents = transpose(shares, node.inputs[op.kept :], present)
+    except GraphError as error:
+        raise TraceError(
+            f"forward mode needs the backward rule of {op.title} to be linear in its cotangents, "
+            f"but {error}; use reverse mode, or custom_jvp"
+        ) from None
+    return tangents[op.position - cotangents[: op.position].count(None)]

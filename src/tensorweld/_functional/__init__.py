@@ -1,0 +1,1 @@
+"""Transforms of Python functions over trees of tensors."""
