@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterable, Sequence
 
-from tensorweld._core.errors import RewriteError
+from tensorweld._core.errors import DeviceError, DTypeError, RewriteError, ShapeError
 from tensorweld._graph.node import Node, Op
 from tensorweld._graph.verify import fault_in_replacement
 from tensorweld._graph.walk import use_counts
@@ -83,7 +83,10 @@ class _Sweep:
         if kind not in self._rules_by_op:
             self._rules_by_op[kind] = [r for r in self._rules if issubclass(kind, r._kinds)]
         for rule in self._rules_by_op[kind]:
-            result = rule._apply(node, self._count)
+            try:
+                result = rule._apply(node, self._count)
+            except (DeviceError, DTypeError, ShapeError) as error:
+                raise RewriteError(f"rule {rule.name!r} failed on {node}: {error}") from error
             if result is None:
                 continue
             if node.device and not result.device:

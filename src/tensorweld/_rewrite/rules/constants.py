@@ -130,10 +130,12 @@ def merge_device_moves(node: Node, x: Node) -> Node | None:
     return node.op(x.inputs[0]) if isinstance(x.op, ToDevice) else None
 
 
-@rule(of(StopGradient, "x"), examples=lambda: [StopGradient()(some(3))])
-def drop_stop_gradient(x: Node) -> Node:
-    """Differentiation is over by now, and the marker would hide its operand from other rules."""
-    return x
+@rule(of(Op), examples=lambda: [StopGradient()(some(3))])
+def drop_gradient_marker(node: Node) -> Node | None:
+    """Differentiation is over, and a stopped or custom gradient would hide what it wraps."""
+    if isinstance(node.op, Elementwise) and not isinstance(node.op, StopGradient):
+        return None
+    return node.op.decompose(node)
 
 
 RULES = (
@@ -142,5 +144,5 @@ RULES = (
     fold_constants,
     fold_functions,
     merge_device_moves,
-    drop_stop_gradient,
+    drop_gradient_marker,
 )

@@ -1,0 +1,1 @@
+"""A seeded fuzzer: random graphs, optimised and compiled, against the unoptimised reference."""
