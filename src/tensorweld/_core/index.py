@@ -10,6 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, ClassVar, NoReturn, Self, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -49,7 +50,7 @@ class Atom:
         """A bound that may mention symbols, where `low` and `high` are only numbers."""
         return self.high if upper else self.low
 
-    @property
+    @cached_property
     def index(self) -> Dim:
         return self.low if self.low == self.high else Index(((self, 1),), 0)
 

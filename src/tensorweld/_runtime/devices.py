@@ -9,7 +9,7 @@ from tensorweld._core.errors import DeviceError
 from tensorweld._graph.program import Program, Runner
 
 DEFAULT = "cpu"
-_MODULES = {"cpu": "reference", "reference": "reference"}
+_MODULES = {"cpu": "cpu.runner", "reference": "reference"}
 
 
 def names() -> list[str]:

@@ -1,0 +1,81 @@
+"""Compiled code on disk. Whatever goes wrong here costs a recompile and nothing more."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import itertools
+import os
+import tempfile
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+import platformdirs
+
+_FORMAT = b"tensorweld code 1\n"
+_MOST_BYTES = 256 << 20
+_TRIM_EVERY = 64  # writes; listing the folder each time would cost more than compiling
+_COMPILER = ("_core", "_graph", "_ops", "_stages", "_schedule", "_loops", "_backends")
+_writes = itertools.count()
+
+
+def folder() -> Path:
+    return Path(os.environ.get("TENSORWELD_CACHE_DIR") or platformdirs.user_cache_dir("tensorweld"))
+
+
+@cache
+def _compiler_digest() -> bytes:
+    """Any change to the compiler's source retires the code that it made."""
+    digest, package = hashlib.sha256(), Path(__file__).parents[1]
+    for path in sorted(path for name in _COMPILER for path in (package / name).rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.digest()
+
+
+def cached(key: object, make: Callable[[], bytes]) -> bytes:
+    """What `make` gives. The `repr` of `key` must cover all that it depends on."""
+    name = hashlib.sha256(_compiler_digest() + repr(key).encode()).hexdigest()
+    path = folder() / f"{name}.code"
+
+    def header(code: bytes) -> bytes:
+        return _FORMAT + hashlib.sha256(name.encode() + code).digest()
+
+    with contextlib.suppress(OSError):
+        stored = path.read_bytes()
+        code = stored[len(header(b"")) :]
+        if stored.startswith(header(code)):
+            with contextlib.suppress(OSError):
+                os.utime(path)  # marks it as recently used
+            return code
+    code = make()
+    with contextlib.suppress(OSError):
+        _write(path, header(code) + code)
+    return code
+
+
+def _write(path: Path, content: bytes) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    handle, draft = tempfile.mkstemp(".draft", "tensorweld-", path.parent)
+    try:
+        with os.fdopen(handle, "wb") as file:
+            file.write(content)
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+    if next(_writes) % _TRIM_EVERY == 0:
+        _trim(path.parent)
+
+
+def _trim(place: Path) -> None:
+    """Remove the least recently used entries, and nothing that somebody else put there."""
+    entries = []
+    for path in (*place.glob("[0-9a-f]" * 64 + ".code"), *place.glob("tensorweld-*.draft")):
+        with contextlib.suppress(OSError):
+            status = path.stat()
+            entries.append((status.st_mtime, status.st_size, path))
+    kept = 0
+    for _, size, path in sorted(entries, reverse=True):
+        kept += size
+        if kept > _MOST_BYTES:
+            path.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Native code for this machine, through LLVM."""

@@ -1,0 +1,79 @@
+"""What processor this is."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+from tensorweld._schedule.steps import Target
+
+
+@dataclass(frozen=True)
+class Processor:
+    triple: str
+    name: str
+    features: str
+    first_cache: int = 32 << 10
+    second_cache: int = 512 << 10
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    def target(self, threads: int) -> Target:
+        features = self.features.split(",")
+        if "+avx512f" in features:
+            width, registers = 64, 32
+        elif "+avx" in features:
+            width, registers = 32, 16
+        else:
+            width, registers = 16, 32 if self.is_arm else 16
+        return Target(width, registers, self.first_cache, self.second_cache, threads)
+
+
+@cache
+def processor() -> Processor:
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot list them everywhere; the name then implies them
+        features = ""
+    return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features, **_caches())
+
+
+def _caches() -> dict[str, int]:
+    """Linux tells the sizes. Elsewhere the defaults serve: few recent cores have less."""
+    names, found = {"1": "first_cache", "2": "second_cache"}, {}
+    for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            level, kind, size = (
+                (folder / x).read_text().strip() for x in ("level", "type", "size")
+            )
+            if kind != "Instruction" and size.endswith("K") and int(size[:-1]) >= 8:
+                found[names[level]] = int(size[:-1]) << 10
+    return found
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, less any beyond a container's quota."""
+    if sys.platform != "linux":
+        return os.cpu_count() or 1
+    return min(len(os.sched_getaffinity(0)), _quota())
+
+
+@cache
+def _quota() -> int:
+    try:
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+    except (OSError, ValueError):
+        return sys.maxsize
+    return max(1, -(-quota // period))

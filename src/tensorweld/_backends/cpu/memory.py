@@ -1,0 +1,67 @@
+"""Arrays for results and scratch: aligned, on huge pages where possible, and recycled.
+
+Touching fresh pages costs more than most kernels do, so large blocks are kept for the next call.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+import mmap
+import sys
+import weakref
+from collections import deque
+
+import numpy as np
+
+from tensorweld._core.dtypes import Array, DType
+
+SEPARATE = False  # tests set this to give each scratch buffer an allocation of its own
+
+_SMALL, _HUGE_PAGE, _KEPT_BYTES = 16 << 10, 2 << 20, 512 << 20
+_spare: deque[mmap.mmap] = deque()  # its operations are atomic, and a finaliser cannot take locks
+_staggers = itertools.cycle(range(0, 4096, 320))  # so that big arrays use different cache sets
+
+
+def allocate(shape: tuple[int, ...], dtype: DType) -> Array:
+    """An uninitialised array."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < _SMALL:
+        return np.empty(shape, dtype)
+    if size < _HUGE_PAGE // 16:
+        owner = np.empty(size + 64, np.uint8)
+        start = -owner.ctypes.data % 64
+    else:
+        alignment = _HUGE_PAGE if size >= _HUGE_PAGE // 2 else 4096
+        block = _block(-(-(size + 4096) // alignment) * alignment + alignment)
+        owner = np.frombuffer(block, np.uint8)
+        weakref.finalize(owner, _release, block).atexit = False
+        start = -owner.ctypes.data % alignment + next(_staggers)
+    return np.ndarray(shape, dtype, owner, start)
+
+
+def _block(size: int) -> mmap.mmap:
+    for block in reversed(_spare.copy()):
+        if size <= len(block) <= size + size // 4:
+            with contextlib.suppress(ValueError, IndexError, RuntimeError):  # another thread won
+                _spare.remove(block)
+                return block
+    try:
+        if sys.platform == "win32":
+            return mmap.mmap(-1, size)
+        block = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    except (OSError, OverflowError):
+        _spare.clear()
+        raise MemoryError(f"cannot allocate {size / 2**30:,.1f} GiB for a tensor") from None
+    if sys.platform == "linux" and size >= _HUGE_PAGE:
+        with contextlib.suppress(OSError):
+            block.madvise(mmap.MADV_HUGEPAGE)
+    return block
+
+
+def _release(block: mmap.mmap) -> None:
+    _spare.append(block)
+    with contextlib.suppress(IndexError):
+        while len(_spare) > 64 or sum(map(len, _spare.copy())) > _KEPT_BYTES:
+            _spare.popleft()

@@ -1,0 +1,242 @@
+"""Worker threads: Python threads that park in generated code, so no system's own API is needed.
+
+Workers claim tasks from one counter, and the caller claims them too. A worker that the system has
+set aside therefore holds up nothing but a task that it has already begun. Whoever finds nothing
+to do spins briefly and then sleeps on one of Python's native locks.
+"""
+
+from __future__ import annotations
+
+import _thread
+import ctypes
+import os
+import threading
+from functools import cache
+from typing import Any
+
+import llvmlite
+import numpy as np
+
+from tensorweld._backends.cache import cached
+from tensorweld._backends.cpu import native
+from tensorweld._backends.cpu.host import Processor, processor
+
+# Places in the pool's int64 array. Those that different threads write lie 128 bytes apart.
+_UNCLAIMED, _UNFINISHED, _TASKS, _FUNCTION, _FRAME, _THREADS, _ACQUIRE, _RELEASE = (
+    0,
+    16,
+    *range(32, 38),
+)
+_SEATS, _SEAT = 48, 16  # a seat is a thread's "asleep" flag and then its lock
+_SPINS = 6000  # about 0.1 ms, which outlasts the Python between two steps
+
+_SOURCE = """
+define internal ptr @seat(ptr %pool, i64 %thread) {{
+  %offset = mul i64 %thread, {seat}
+  %seats = getelementptr i64, ptr %pool, i64 {seats}
+  %seat = getelementptr i64, ptr %seats, i64 %offset
+  ret ptr %seat
+}}
+
+define internal ptr @pointer(ptr %base, i64 %place) {{
+  %at = getelementptr i64, ptr %base, i64 %place
+  %value = load ptr, ptr %at
+  ret ptr %value
+}}
+
+define internal void @wake(ptr %pool, i64 %thread) {{
+  %seat = call ptr @seat(ptr %pool, i64 %thread)
+  %flag = load atomic i64, ptr %seat seq_cst, align 8
+  %awake = icmp eq i64 %flag, 0
+  br i1 %awake, label %done, label %take
+take:
+  %old = atomicrmw xchg ptr %seat, i64 0 seq_cst
+  %late = icmp eq i64 %old, 0
+  br i1 %late, label %done, label %release
+release:
+  %lock = call ptr @pointer(ptr %seat, i64 1)
+  %function = call ptr @pointer(ptr %pool, i64 {release})
+  call void %function(ptr %lock)
+  br label %done
+done:
+  ret void
+}}
+
+; Returns once whether the counter is zero equals %zero.
+define internal void @await(ptr %pool, i64 %thread, ptr %counter, i1 %zero) {{
+entry:
+  %seat = call ptr @seat(ptr %pool, i64 %thread)
+  br label %spin
+spin:
+  %spins = phi i64 [0, %entry], [%more, %pause], [0, %sleep], [0, %retract]
+  %value = load atomic i64, ptr %counter acquire, align 8
+  %empty = icmp eq i64 %value, 0
+  %ready = icmp eq i1 %empty, %zero
+  br i1 %ready, label %done, label %pause
+pause:
+  {pause}
+  %more = add i64 %spins, 1
+  %patient = icmp slt i64 %more, {spins}
+  br i1 %patient, label %spin, label %announce
+announce:
+  store atomic i64 1, ptr %seat seq_cst, align 8
+  %value2 = load atomic i64, ptr %counter seq_cst, align 8
+  %empty2 = icmp eq i64 %value2, 0
+  %ready2 = icmp eq i1 %empty2, %zero
+  br i1 %ready2, label %retract, label %sleep
+retract:
+  ; If a waker took the flag first, it will release the lock, and that must be consumed.
+  %old = atomicrmw xchg ptr %seat, i64 0 seq_cst
+  %taken = icmp eq i64 %old, 0
+  br i1 %taken, label %sleep, label %spin
+sleep:
+  %lock = call ptr @pointer(ptr %seat, i64 1)
+  %function = call ptr @pointer(ptr %pool, i64 {acquire})
+  call i32 %function(ptr %lock, i32 1)
+  br label %spin
+done:
+  ret void
+}}
+
+define internal void @help(ptr %pool, i64 %thread) {{
+entry:
+  %unfinished = getelementptr i64, ptr %pool, i64 {unfinished}
+  %tasks.at = getelementptr i64, ptr %pool, i64 {tasks}
+  br label %look
+look:
+  %left = load atomic i64, ptr %pool acquire, align 8
+  %none = icmp eq i64 %left, 0
+  br i1 %none, label %done, label %claim
+claim:
+  %fewer = sub i64 %left, 1
+  %attempt = cmpxchg ptr %pool, i64 %left, i64 %fewer acq_rel acquire
+  %won = extractvalue {{ i64, i1 }} %attempt, 1
+  br i1 %won, label %run, label %look
+run:
+  ; The job cannot change while one of its tasks is claimed, so it is read only now.
+  %tasks = load i64, ptr %tasks.at
+  %task = sub i64 %tasks, %left
+  %function = call ptr @pointer(ptr %pool, i64 {function})
+  %frame = call ptr @pointer(ptr %pool, i64 {frame})
+  call i64 %function(ptr %frame, i64 %task, i64 %thread)
+  %before = atomicrmw sub ptr %unfinished, i64 1 seq_cst
+  %last = icmp eq i64 %before, 1
+  br i1 %last, label %tell, label %look
+tell:
+  call void @wake(ptr %pool, i64 0)
+  br label %look
+done:
+  ret void
+}}
+
+define void @serve(ptr %pool, i64 %thread) {{
+  br label %again
+again:
+  call void @await(ptr %pool, i64 %thread, ptr %pool, i1 false)
+  call void @help(ptr %pool, i64 %thread)
+  br label %again
+}}
+
+; Without a pool, the caller runs the same tasks itself, and gets the same bits.
+define i64 @launch(ptr %pool, ptr %function, ptr %frame, i64 %tasks) {{
+entry:
+  %poolless = icmp eq ptr %pool, null
+  %few = icmp slt i64 %tasks, 2
+  %alone = or i1 %poolless, %few
+  br i1 %alone, label %serial, label %share
+serial:
+  %task = phi i64 [0, %entry], [%next, %one]
+  %more = icmp slt i64 %task, %tasks
+  br i1 %more, label %one, label %done
+one:
+  call i64 %function(ptr %frame, i64 %task, i64 0)
+  %next = add i64 %task, 1
+  br label %serial
+share:
+  %tasks.at = getelementptr i64, ptr %pool, i64 {tasks}
+  %function.at = getelementptr i64, ptr %pool, i64 {function}
+  %frame.at = getelementptr i64, ptr %pool, i64 {frame}
+  %threads.at = getelementptr i64, ptr %pool, i64 {threads}
+  %unfinished = getelementptr i64, ptr %pool, i64 {unfinished}
+  store i64 %tasks, ptr %tasks.at
+  store ptr %function, ptr %function.at
+  store ptr %frame, ptr %frame.at
+  store atomic i64 %tasks, ptr %unfinished monotonic, align 8
+  store atomic i64 %tasks, ptr %pool seq_cst, align 8
+  %threads = load i64, ptr %threads.at
+  %needed = call i64 @llvm.smin.i64(i64 %threads, i64 %tasks)
+  br label %rouse
+rouse:
+  %thread = phi i64 [1, %share], [%another, %rouse]
+  call void @wake(ptr %pool, i64 %thread)
+  %another = add i64 %thread, 1
+  %short = icmp slt i64 %another, %needed
+  br i1 %short, label %rouse, label %join
+join:
+  call void @help(ptr %pool, i64 0)
+  call void @await(ptr %pool, i64 0, ptr %unfinished, i1 true)
+  br label %done
+done:
+  ret i64 0
+}}
+"""
+
+
+def source(processor: Processor) -> str:
+    pause = 'call void asm sideeffect "isb", ""()' if processor.is_arm else ""
+    return f'target triple = "{processor.triple}"' + _SOURCE.format(
+        pause="call void @llvm.x86.sse2.pause()" if processor.is_x86 else pause,
+        seat=_SEAT,
+        seats=_SEATS,
+        spins=_SPINS,
+        unfinished=_UNFINISHED,
+        tasks=_TASKS,
+        function=_FUNCTION,
+        frame=_FRAME,
+        threads=_THREADS,
+        acquire=_ACQUIRE,
+        release=_RELEASE,
+    )
+
+
+@cache
+def library() -> Any:
+    host = processor()
+    code = cached(
+        ("pool", host, llvmlite.__version__), lambda: native.machine_code(source(host), host)
+    )
+    loaded = native.load(code, ["serve", "launch"])
+    _forever(loaded)
+    return loaded
+
+
+def _forever(thing: object) -> None:
+    """Parked threads outlive the interpreter's clean-up, and so must their code and memory."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
+
+
+class Pool:
+    """`threads` counts the caller. Hold `turn` while using it."""
+
+    def __init__(self, threads: int) -> None:
+        self.turn = threading.Lock()
+        state = np.zeros(_SEATS + _SEAT * threads, np.uint64)
+        _forever(state)
+        self.address: int = state.ctypes.data
+        api = ctypes.pythonapi
+        state[_THREADS] = threads
+        state[_ACQUIRE] = ctypes.cast(api.PyThread_acquire_lock, ctypes.c_void_p).value or 0
+        state[_RELEASE] = ctypes.cast(api.PyThread_release_lock, ctypes.c_void_p).value or 0
+        new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", api))
+        for thread in range(threads):
+            lock = state[_SEATS + _SEAT * thread + 1] = new_lock()
+            api.PyThread_acquire_lock(ctypes.c_void_p(lock), 0)
+        serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library()["serve"])
+        for thread in range(1, threads):
+            # Not `threading`, which would list workers among the user's threads.
+            _thread.start_new_thread(serve, (self.address, thread))
+
+
+pool_of = cache(Pool)
+if hasattr(os, "register_at_fork"):  # a child has none of its parent's threads
+    os.register_at_fork(after_in_child=pool_of.cache_clear)

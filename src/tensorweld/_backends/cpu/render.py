@@ -1,0 +1,294 @@
+"""The kernel IR as LLVM assembly."""
+
+from __future__ import annotations
+
+import struct
+import sys
+from collections.abc import Iterable
+
+import numpy as np
+
+from tensorweld._backends.cpu.host import Processor
+from tensorweld._core import dtypes
+from tensorweld._core.dtypes import DType
+from tensorweld._loops.ir import Cell, For, Function, If, Instruction, Register, Statement
+from tensorweld._stages.expression import Buffer
+
+# Each gives the instruction for floats, for signed integers and for the rest.
+_BINARY = {
+    "add": ("fadd", "add", "add"),
+    "subtract": ("fsub", "sub", "sub"),
+    "multiply": ("fmul", "mul", "mul"),
+    "divide": ("fdiv", "", ""),
+    "quotient": ("", "sdiv", "udiv"),
+    "modulo": ("frem", "srem", "urem"),
+    "and": ("", "and", "and"),
+    "or": ("", "or", "or"),
+    "xor": ("", "xor", "xor"),
+    "shift_left": ("", "shl", "shl"),
+    "shift_right": ("", "ashr", "lshr"),
+    "less": ("fcmp olt", "icmp slt", "icmp ult"),
+    "less_equal": ("fcmp ole", "icmp sle", "icmp ule"),
+    "equal": ("fcmp oeq", "icmp eq", "icmp eq"),
+    "not_equal": ("fcmp une", "icmp ne", "icmp ne"),
+}
+_INTRINSICS = {name: name for name in ("sqrt", "floor", "ceil", "trunc")}
+_INTRINSICS |= {"abs": "fabs", "round": "roundeven", "fma": "fmuladd", "count_bits": "ctpop"}
+
+
+def _element(dtype: DType) -> str:
+    if dtype == dtypes.bool_:
+        return "i1"
+    if dtypes.is_float(dtype) and dtype.itemsize > 2:
+        return "float" if dtype.itemsize == 4 else "double"
+    return f"i{8 * dtype.itemsize}"
+
+
+def _type(dtype: DType, lanes: int) -> str:
+    return _element(dtype) if lanes == 1 else f"<{lanes} x {_element(dtype)}>"
+
+
+def _in_memory(dtype: DType) -> DType:
+    return dtypes.uint8 if dtype == dtypes.bool_ else dtype
+
+
+def _literal(dtype: DType, bits: bytes) -> str:
+    if dtype == dtypes.bool_:
+        return "true" if any(bits) else "false"
+    if _element(dtype).startswith("i"):
+        return str(int.from_bytes(bits, sys.byteorder, signed=True))
+    return "0x" + struct.pack(">d", np.frombuffer(bits, dtype)[0]).hex()
+
+
+class Module:
+    """Collects functions. Those with the same code share one definition."""
+
+    def __init__(self, processor: Processor) -> None:
+        self.processor = processor
+        self.declarations: dict[str, None] = {}
+        self._names: dict[str, str] = {}
+        self.sources: dict[str, str] = {}
+
+    def add(self, function: Function, name: str, exported: bool = False) -> str:
+        """Define `function`, and give the name under which it can be called."""
+        text = _Renderer(self, function).text()
+        if exported or text not in self._names:
+            self._names[text] = name
+            self.sources[name] = f"define {'' if exported else 'internal '}i64 @{name}{text}"
+        return self._names[text]
+
+    def text(self) -> str:
+        width = 8 * self.processor.target(1).vector_bytes
+        attributes = f'noinline nounwind "prefer-vector-width"="{width}" "no-builtins"'
+        if self.processor.is_x86:  # probing inline needs no __chkstk from a Windows runtime
+            attributes += f' "min-legal-vector-width"="{width}" "probe-stack"="inline-asm"'
+        parts = [*self.sources.values(), *self.declarations, f"attributes #0 = {{ {attributes} }}"]
+        return "\n".join([f'target triple = "{self.processor.triple}"', *parts])
+
+
+class _Renderer:
+    def __init__(self, module: Module, function: Function) -> None:
+        self.module, self.function = module, function
+        self.names: dict[object, str] = {}
+        self.lines: list[str] = []
+        self.count = 0
+
+    def text(self) -> str:
+        function, parameters = self.function, []
+        for n, buffer in enumerate(function.buffers):
+            self.names[buffer] = f"%buffer{n}"
+            parameters.append(f"ptr noalias %buffer{n}")
+        for n, register in enumerate(function.arguments.values()):
+            self.names[register] = f"%argument{n}"
+            parameters.append(f"i64 %argument{n}")
+        for cell in function.cells:
+            self.names[cell] = self.assign(f"alloca {_type(cell.dtype, cell.lanes)}")
+        self.statements(function.body)
+        return "\n".join([f"({', '.join(parameters)}) #0 {{", *self.lines, "  ret i64 0", "}"])
+
+    def fresh(self, prefix: str) -> str:
+        self.count += 1
+        return f"{prefix}{self.count}"
+
+    def assign(self, expression: str) -> str:
+        name = self.fresh("%v")
+        self.lines.append(f"  {name} = {expression}")
+        return name
+
+    def typed(self, *registers: Register) -> str:
+        return ", ".join(f"{_type(x.dtype, x.lanes)} {self.names[x]}" for x in registers)
+
+    def statements(self, body: Iterable[Statement]) -> None:
+        for statement in body:
+            if isinstance(statement, For):
+                self.loop(statement)
+            elif isinstance(statement, If):
+                then, end = self.fresh("then"), self.fresh("end")
+                test = self.typed(statement.condition)
+                self.lines += [f"  br {test}, label %{then}, label %{end}", f"{then}:"]
+                self.statements(statement.body)
+                self.lines += [f"  br label %{end}", f"{end}:"]
+            else:
+                self.names[statement.result] = self.instruction(statement)
+
+    def loop(self, loop: For) -> None:
+        before, head, body, latch, end = map(self.fresh, ("before", "head", "body", "latch", "end"))
+        self.lines += [f"  br label %{before}", f"{before}:", f"  br label %{head}", f"{head}:"]
+        counter = self.assign(
+            f"phi i64 [{self.names[loop.start]}, %{before}], [%{head}.next, %{latch}]"
+        )
+        self.names[loop.counter] = counter
+        going = self.assign(f"icmp slt i64 {counter}, {self.names[loop.stop]}")
+        self.lines += [f"  br i1 {going}, label %{body}, label %{end}", f"{body}:"]
+        self.statements(loop.body)
+        self.lines += [
+            f"  br label %{latch}",
+            f"{latch}:",
+            f"  %{head}.next = add nsw i64 {counter}, 1",
+        ]
+        self.lines += [f"  br label %{head}", f"{end}:"]
+
+    def instruction(self, instruction: Instruction) -> str:
+        result, opcode, operands, detail = instruction
+        if result is None:
+            self.lines.append("  " + getattr(self, f"effect_{opcode}")(detail, *operands))
+            return ""
+        if opcode in _BINARY:
+            x, y = operands
+            name = _BINARY[opcode][{"f": 0, "i": 1}.get(dtypes.kind(x.dtype), 2)]
+            return self.assign(f"{name} {self.typed(x)}, {self.names[y]}")
+        if opcode in _INTRINSICS:
+            suffix = f"{'f' if dtypes.is_float(result.dtype) else 'i'}{8 * result.dtype.itemsize}"
+            vector = f"v{result.lanes}" if result.lanes > 1 else ""
+            return self.external(f"llvm.{_INTRINSICS[opcode]}.{vector}{suffix}", result, operands)
+        return getattr(self, f"value_{opcode}")(result, detail, *operands)  # type: ignore[no-any-return]
+
+    def external(self, name: str, result: Register, operands: Iterable[Register]) -> str:
+        returned = _type(result.dtype, result.lanes)
+        types = ", ".join(_type(x.dtype, x.lanes) for x in operands)
+        self.module.declarations[f"declare {returned} @{name}({types}) nounwind"] = None
+        return self.assign(f"call {returned} @{name}({self.typed(*operands)})")
+
+    def address(self, buffer: Buffer, offset: Register) -> str:
+        element = _element(_in_memory(buffer.dtype))
+        return self.assign(
+            f"getelementptr {element}, ptr {self.names[buffer]}, {self.typed(offset)}"
+        )
+
+    def value_constant(self, result: Register, bits: bytes) -> str:
+        return _literal(result.dtype, bits)
+
+    def value_negative(self, result: Register, _: None, x: Register) -> str:
+        return self.assign(f"fneg {self.typed(x)}")
+
+    def value_where(self, result: Register, _: None, *operands: Register) -> str:
+        return self.assign(f"select {self.typed(*operands)}")
+
+    def value_library(self, result: Register, name: str, *operands: Register) -> str:
+        return self.external(name + "f" * (result.dtype == dtypes.float32), result, operands)
+
+    def value_bitcast(self, result: Register, _: None, x: Register) -> str:
+        return self.assign(f"bitcast {self.typed(x)} to {_type(result.dtype, result.lanes)}")
+
+    def value_convert(self, result: Register, _: None, x: Register) -> str:
+        source, target = dtypes.kind(x.dtype), dtypes.kind(result.dtype)
+        growth = result.dtype.itemsize - x.dtype.itemsize + (source == "b")
+        if source == "f":
+            name = {"i": "fptosi", "u": "fptoui"}.get(target, "fpext" if growth > 0 else "fptrunc")
+        elif target == "f":
+            name = "sitofp" if source == "i" else "uitofp"
+        elif growth > 0:
+            name = "sext" if source == "i" else "zext"
+        else:
+            name = "trunc" if growth else "bitcast"
+        return self.assign(f"{name} {self.typed(x)} to {_type(result.dtype, result.lanes)}")
+
+    def value_splat(self, result: Register, _: None, x: Register) -> str:
+        vector = _type(result.dtype, result.lanes)
+        if not self.names[x].startswith("%"):
+            return f"splat ({self.typed(x)})"
+        first = self.assign(f"insertelement {vector} poison, {self.typed(x)}, i32 0")
+        mask = f"<{result.lanes} x i32> zeroinitializer"
+        return self.assign(f"shufflevector {vector} {first}, {vector} poison, {mask}")
+
+    def value_assemble(self, result: Register, _: None, *scalars: Register) -> str:
+        vector, name = _type(result.dtype, result.lanes), "poison"
+        for n, scalar in enumerate(scalars):
+            name = self.assign(f"insertelement {vector} {name}, {self.typed(scalar)}, i32 {n}")
+        return name
+
+    def value_extract(self, result: Register, position: int, x: Register) -> str:
+        return self.assign(f"extractelement {self.typed(x)}, i32 {position}")
+
+    def value_shuffle(self, result: Register, positions: tuple[int, ...], x: Register) -> str:
+        mask = f"<{result.lanes} x i32> <{', '.join(f'i32 {n}' for n in positions)}>"
+        return self.assign(
+            f"shufflevector {self.typed(x)}, {_type(x.dtype, x.lanes)} poison, {mask}"
+        )
+
+    def value_mask(self, result: Register, _: None, x: Register) -> str:
+        bits = self.assign(f"bitcast {self.typed(x)} to i{x.lanes}")
+        return self.assign(f"zext i{x.lanes} {bits} to i64")
+
+    def value_load(self, result: Register, buffer: Buffer, offset: Register) -> str:
+        stored = _type(_in_memory(buffer.dtype), result.lanes)
+        address = self.address(buffer, offset)
+        name = self.assign(f"load {stored}, ptr {address}, align {buffer.dtype.itemsize}")
+        if buffer.dtype == dtypes.bool_:
+            return self.assign(f"icmp ne {stored} {name}, zeroinitializer")
+        return name
+
+    def effect_store(self, buffer: Buffer, offset: Register, value: Register) -> str:
+        stored, name = _type(_in_memory(buffer.dtype), value.lanes), self.names[value]
+        if buffer.dtype == dtypes.bool_:
+            name = self.assign(f"zext {self.typed(value)} to {stored}")
+        address = self.address(buffer, offset)
+        return f"store {stored} {name}, ptr {address}, align {buffer.dtype.itemsize}"
+
+    def effect_prefetch(self, buffer: Buffer, offset: Register) -> str:
+        self.module.declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
+        return (
+            f"call void @llvm.prefetch.p0(ptr {self.address(buffer, offset)}, i32 0, i32 3, i32 1)"
+        )
+
+    def value_get(self, result: Register, cell: Cell) -> str:
+        return self.assign(f"load {_type(result.dtype, result.lanes)}, ptr {self.names[cell]}")
+
+    def effect_set(self, cell: Cell, value: Register) -> str:
+        return f"store {self.typed(value)}, ptr {self.names[cell]}"
+
+    # The rest serve the driver, which handles addresses as integers.
+
+    def pointer(self, address: Register) -> str:
+        return self.assign(f"inttoptr {self.typed(address)} to ptr")
+
+    def value_peek(self, result: Register, _: None, address: Register) -> str:
+        return self.assign(f"load {_element(result.dtype)}, ptr {self.pointer(address)}")
+
+    def value_locate(self, result: Register, buffer: Buffer) -> str:
+        return self.assign(f"ptrtoint ptr {self.names[buffer]} to i64")
+
+    def value_function(self, result: Register, name: str) -> str:
+        return self.assign(f"ptrtoint ptr @{name} to i64")
+
+    def effect_call(self, detail: tuple[str | None, int], *operands: Register) -> str:
+        """The first `count` operands are pointers. Without a name, the last is what to call."""
+        name, count = detail
+        callee, passed = (
+            (f"@{name}", operands) if name else (self.pointer(operands[-1]), operands[:-1])
+        )
+        texts = [
+            f"ptr {self.pointer(x)}" if n < count else self.typed(x) for n, x in enumerate(passed)
+        ]
+        return f"call i64 {callee}({', '.join(texts)})"
+
+    def effect_return(self, _: None, value: Register) -> str:
+        return f"ret {self.typed(value)}\n{self.fresh('unreached')}:"
+
+    def value_clock(self, result: Register, _: None) -> str:
+        if self.module.processor.is_arm:
+            return self.assign('call i64 asm sideeffect "mrs $0, cntvct_el0", "=r"()')
+        return self.external("llvm.readcyclecounter", result, [])
+
+    def effect_tally(self, buffer: Buffer, offset: Register, value: Register) -> str:
+        return f"atomicrmw add ptr {self.address(buffer, offset)}, {self.typed(value)} monotonic"

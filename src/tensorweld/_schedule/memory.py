@@ -1,0 +1,65 @@
+"""Give buffers memory, and let those that are never alive together share it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from tensorweld._core.index import Dim, never_negative
+from tensorweld._schedule.estimate import usual
+from tensorweld._schedule.steps import Step, Verify, kernels_of, regions_of
+from tensorweld._stages.expression import Buffer
+
+
+@dataclass
+class Memory:
+    """`slots[n]` is the largest buffer in slot `n`; a per-thread slot exists for each thread."""
+
+    slots: list[Buffer] = field(default_factory=list)
+    slot_of: dict[Buffer, int] = field(default_factory=dict)
+
+
+def plan_memory(steps: Sequence[Step], share: bool = True) -> Memory:
+    memory = Memory()
+    shared = [
+        [step.buffer] if isinstance(step, Verify) else _buffers([step], per_thread=False)
+        for step in steps
+    ]
+    private = [
+        [buffer for buffer in kernel.buffers if buffer.per_thread]
+        for region in regions_of(steps)
+        for kernel in region.body
+    ]
+    for moments in (shared, private):
+        _assign(memory, moments, share)
+    return memory
+
+
+def _buffers(steps: Iterable[Step], per_thread: bool) -> list[Buffer]:
+    found = (buffer for kernel in kernels_of(steps) for buffer in kernel.buffers)
+    return [x for x in found if x.role != "external" and x.per_thread == per_thread]
+
+
+def _assign(memory: Memory, moments: Sequence[Sequence[Buffer]], share: bool) -> None:
+    """Each moment lists the buffers that are in use then."""
+    last = {buffer: now for now, buffers in enumerate(moments) for buffer in buffers}
+    free: list[int] = []
+    for now, buffers in enumerate(moments):
+        for buffer in buffers:
+            if buffer in memory.slot_of:
+                continue
+            fitting = [slot for slot in free[-32:] if _fits(buffer, memory.slots[slot])]
+            if fitting:
+                slot = min(reversed(fitting), key=lambda n: usual(memory.slots[n].bytes))
+                free.remove(slot)
+            else:
+                slot = len(memory.slots)
+                memory.slots.append(buffer)
+            memory.slot_of[buffer] = slot
+        if share:
+            free += [memory.slot_of[x] for x in dict.fromkeys(buffers) if last[x] == now]
+
+
+def _fits(buffer: Buffer, host: Buffer) -> bool:
+    spare: Dim = host.bytes - buffer.bytes
+    return buffer.role == host.role and never_negative(spare)

@@ -1,0 +1,88 @@
+"""How many rows go into a tile, and how many into a task."""
+
+from __future__ import annotations
+
+from tensorweld._core.index import LARGEST, Symbol, ceiling_divide, maximum, minimum, variables
+from tensorweld._schedule.estimate import footprint, iterations, usual, work
+from tensorweld._schedule.regions import Group
+from tensorweld._schedule.steps import Target, Tiling
+from tensorweld._stages.expression import Buffer, lookups
+
+TASK_WORK = 150_000  # scalar operations that are worth waking a thread for
+_TILE_BYTES = 8 << 20  # bounds the packed copies that a tile may make
+
+
+def choose_tiling(group: Group, passed: dict[Buffer, int], target: Target) -> Tiling:
+    """`passed` are the buffers that will hold one tile, with their row dimensions."""
+    rows = group.rows
+    if rows == 1:
+        return Tiling(1, 1, 1, 1, 1, 1)
+    row_work = max(1, sum(work(member.stage) for member in group.members) // usual(rows))
+    most, reuses = _most_rows(group, passed, target)
+    wanted = group.tasks or (1 if target.threads == 1 else target.threads * 4)
+    if reuses and not group.tasks:  # every further task reads the shared operands once more
+        wanted = min(wanted, target.threads * ceiling(usual(rows), most * target.threads))
+    granule = _granule(group, wanted, target)
+    least = 1 if group.tasks else ceiling(TASK_WORK, row_work * granule)
+    chunk = maximum(ceiling_divide(rows, wanted * granule), least) * granule
+    tasks = group.tasks or ceiling_divide(rows, chunk)
+    most = max(most // granule, 1) * granule
+    tile = most
+    if isinstance(chunk, int) and isinstance(rows, int):
+        chunk = min(chunk, ceiling(rows, granule) * granule)
+        tile = ceiling(chunk, ceiling(chunk, most) * granule) * granule  # of equal size
+        if tile >= rows or (rows % tile == 0 and chunk % tile == 0):
+            return Tiling(rows, tasks, chunk, tile, granule, minimum(tile, rows))
+    whole = granule if rows % granule == 0 else 1  # then no tile ends inside a vector
+    length = Symbol("rows", min(tile // whole, LARGEST - 1)).index * whole
+    return Tiling(rows, tasks, chunk, tile, granule, length)
+
+
+def ceiling(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
+
+
+def _most_rows(group: Group, passed: dict[Buffer, int], target: Target) -> tuple[int, bool]:
+    """The longest tile that suits the caches, and whether tiles share much data.
+
+    Short tiles keep their own rows in cache. Long ones make more use of each piece of a weight
+    matrix or table while that is in cache.
+    """
+    row_bytes = sum(usual(buffer.bytes) // usual(buffer.shape[n]) for buffer, n in passed.items())
+    shared, streamed, sparse = 0, 1, False
+    for stage, row in group.members:
+        terms = iterations(stage.axes) * max(
+            (iterations(x.axes) for x in stage.reductions), default=1
+        )
+        for access in stage.accesses:
+            by_lookup = any(row in x.variables for x in lookups(access.offset))
+            sparse |= by_lookup and len(stage.axes) > 1
+            size = footprint(access)
+            streamed += size // usual(group.rows)
+            if by_lookup or row not in variables(access.offset):
+                shared = max(shared, size if terms > 4 * usual(group.rows) else 0)
+            elif stage.reductions and size < terms and access.buffer not in passed:
+                row_bytes += size // usual(group.rows)  # read again for each block of columns
+    fitting = min(target.second_cache // 2 // max(row_bytes, 1), _TILE_BYTES // streamed)
+    if shared <= target.first_cache and not sparse:
+        return max(fitting, 1), False
+    if _runs_along_columns(group):
+        return max(min(fitting, 1024), target.slab_bytes // 4), True
+    least = 128 if shared <= 8 * target.second_cache else 256
+    return max(min(fitting, 512 if sparse else 1024), least), True
+
+
+def _runs_along_columns(group: Group) -> bool:
+    return all(len(stage.axes) > 1 and row is stage.axes[-1] for stage, row in group.members)
+
+
+def _granule(group: Group, tasks: int, target: Target) -> int:
+    """Tiles start at multiples of this: whole register blocks, if enough tasks remain."""
+    share = usual(group.rows) // tasks
+    if _runs_along_columns(group):
+        granule, limit = target.slab_bytes // 4, max(share, target.vector_bytes // 2)
+    else:
+        granule, limit = 16, max(share // 8, 1)
+    while granule > limit:
+        granule //= 2
+    return granule

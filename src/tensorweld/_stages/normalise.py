@@ -1,0 +1,109 @@
+"""Reduce a program to the primitives that lowering knows, with its index checks made explicit."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import NamedTuple
+
+from tensorweld import _ops as ops
+from tensorweld._core import dtypes
+from tensorweld._core.index import Dim, Index, Symbol, bounds, known, maximum
+from tensorweld._graph.node import Node, Sizes
+from tensorweld._graph.program import Program
+from tensorweld._graph.walk import ordered, rebuild
+
+
+class Check(NamedTuple):
+    """All `total` indices are in range if the scalar `furthest` is below `span`.
+
+    `furthest` is the largest distance from `low`, without sign, so one maximum tests both ends.
+    """
+
+    op: ops.CheckIndex
+    furthest: Node
+    low: Dim
+    span: Dim
+    total: Dim
+    signed: bool
+
+    def error(self, distance: int, sizes: Sizes) -> Exception:
+        modulus = 2 ** (8 * self.furthest.dtype.itemsize)
+        index = (distance + known(self.low, sizes)) % modulus
+        return self.op.error(index - modulus * (self.signed and 2 * index >= modulus), sizes)
+
+
+@dataclass(frozen=True)
+class NormalProgram(Program):
+    checks: tuple[Check, ...] = ()
+
+    @property
+    def roots(self) -> list[Node]:
+        return [*(check.furthest for check in self.checks), *self.outputs]
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return ordered(self.roots)
+
+    @cached_property
+    def tables(self) -> list[Node]:
+        """The constants that are too large to be written into code. They follow the inputs."""
+        return [x for x in self.nodes if isinstance(x.op, ops.Constant) and x.type.size != 1]
+
+    @cached_property
+    def symbols(self) -> list[Symbol]:
+        dims: list[object] = [dim for check in self.checks for dim in (check.low, check.span)]
+        for node in self.nodes:
+            dims += [*node.shape, *(getattr(node.op, field.name) for field in fields(node.op))]
+        found = {x for dim in dims if isinstance(dim, Index) for x in dim.variables}
+        return sorted((x for x in found if isinstance(x, Symbol)), key=lambda x: x.name)
+
+    def fingerprint(self) -> str:
+        """Equal for programs that compile to the same code."""
+        numbers = {node: position for position, node in enumerate(self.inputs)}
+        parts: list[object] = [[x.type for x in self.inputs], self.donations]
+        for node in self.nodes:
+            if node not in numbers:
+                numbers[node] = len(self.inputs) + len(numbers)
+                detail = node.op.bits if isinstance(node.op, ops.Constant) else node.op.label()
+                parts.append((detail, node.type, [numbers[x] for x in node.inputs]))
+        parts += [[numbers[x] for x in self.roots], [(x.name, x.high) for x in self.symbols]]
+        parts += [(check.span, check.total) for check in self.checks]
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def normalise(program: Program) -> NormalProgram:
+    checks: dict[tuple[Node, Dim], Check] = {}
+
+    def simplest(node: Node) -> Node:
+        op = node.op
+        if isinstance(op, ops.CheckIndex) and node.type.size != 0:
+            check = _check(op, node.inputs[0])
+            checks.setdefault((check.furthest, check.span), check)
+        if dtypes.is_half(node.dtype) and isinstance(op, _ACCUMULATING):
+            wide = [
+                ops.cast(x, dtypes.float32) if x.dtype == node.dtype else x for x in node.inputs
+            ]
+            return ops.cast(op(*wide), node.dtype)
+        if isinstance(op, ops.Elementwise) and op.cost:
+            return node  # it stays whole while fusion decides what to store
+        return op.decompose(node) or node
+
+    outputs = tuple(rebuild(program.outputs, simplest))
+    return NormalProgram(program.inputs, outputs, program.donations, tuple(checks.values()))
+
+
+_ACCUMULATING = (ops.Reduction, ops.Contract, ops.ScatterAdd)
+
+
+def _check(op: ops.CheckIndex, ids: Node) -> Check:
+    signed = dtypes.kind(ids.dtype) == "i"
+    low = op.low if signed else maximum(op.low, 0)
+    narrow = ids.dtype.itemsize <= 4 and bounds(low)[0] >= -(2**31) and bounds(op.size)[1] <= 2**31
+    dtype = dtypes.int32 if narrow else dtypes.int64
+    start = ops.constant(low, dtype) if isinstance(low, int) else ops.cast(ops.Size(low)(), dtype)
+    distance = ops.subtract(ops.cast(ids, dtype), ops.broadcast_to(start, ids.shape))
+    unsigned = ops.Bitcast(dtypes.unsigned_like(dtype))(distance)
+    furthest = ops.Max(tuple(range(ids.rank)))(unsigned)
+    return Check(op, furthest, low, maximum(op.size - low, 0), ids.type.size, signed)
