@@ -78,6 +78,7 @@ class _Lowering:
             if node in stored:
                 self._compute(node, homes[node])
                 self.ready[node] = homes[node]
+                self.values.clear()  # from now on this node is loaded, not spelled out
         for node, buffer in copies:
             self._fill("copy", node, buffer)
         return Lowered(

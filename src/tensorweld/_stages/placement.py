@@ -107,7 +107,7 @@ def _needs_memory(node: Node, demand: Demand) -> bool:
         return False
     if demand.reused:
         return _cost(node) > 0 and not _widens(node)
-    wide = {x for x in node.inputs if not _is_light(x)}
+    wide = {x for x in node.inputs if not _is_light(x, node)}
     if len(demand.places) > (_PLACES if len(wide) < 2 else 1):
         return True
     return demand.spent + _cost(node) > _RECOMPUTED_COST
@@ -122,9 +122,11 @@ def _widens(node: Node) -> bool:
     return isinstance(node.op, ops.Cast) and dtypes.is_half(node.inputs[0].dtype)
 
 
-def _is_light(node: Node) -> bool:
-    """Whether reading `node` again adds little memory traffic."""
-    return isinstance(node.op, ops.Broadcast) or node.dtype == dtypes.bool_ or node.type.size == 1
+def _is_light(x: Node, reader: Node) -> bool:
+    """Whether reading the input `x` again adds little memory traffic."""
+    if isinstance(x.op, ops.Comparison):
+        return all(y in reader.inputs or isinstance(y.op, ops.Broadcast) for y in x.inputs)
+    return isinstance(x.op, ops.Broadcast) or x.type.size != reader.type.size or x.type.size == 1
 
 
 def _passed_on(node: Node, demand: Demand, donated: set[Node]) -> Iterator[Demand]:
