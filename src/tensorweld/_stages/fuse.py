@@ -58,11 +58,12 @@ def _joined(host: Stage, stage: Stage, ties: Sequence[Conflict]) -> Stage | None
     (store,) = stage.stores
     if stage.reductions or (host.reductions and not store.is_plain):
         return None
+    written = {Load(s.buffer, s.offset): s.value for s in host.stores if s.is_plain}
     forwarded: dict[Value, Value] = {}
     for _, earlier, later in ties:
         assert isinstance(earlier, Store)
         if isinstance(later, Load) and earlier.is_plain and later.offset == earlier.offset:
-            forwarded[later] = earlier.value
+            forwarded[later] = written[later]
         elif not (later is store and earlier.combine == store.combine):
             return None
     stores = (*host.stores, store.rewritten(Rewriter(forwarded)))
