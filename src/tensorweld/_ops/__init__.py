@@ -112,6 +112,7 @@ from tensorweld._ops.views import (
     transpose,
     uniform_value,
 )
+from tensorweld._ops.windows import Fold, Windows
 
 __all__ = [
     "Abs",
@@ -147,6 +148,7 @@ __all__ = [
     "Extremum",
     "Floor",
     "FloorDivide",
+    "Fold",
     "Gather",
     "Hypot",
     "Identity",
@@ -202,6 +204,7 @@ __all__ = [
     "Trunc",
     "View",
     "Where",
+    "Windows",
     "Xor",
     "add",
     "add_tangents",

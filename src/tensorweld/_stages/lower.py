@@ -105,6 +105,11 @@ class _Lowering:
         op = node.op
         if isinstance(op, ops.Scatter):
             self._scatter(node, op, buffer)
+        elif isinstance(op, ops.Fold):
+            self._clear(node, buffer, "add")
+            axes, index = axes_over(node.inputs[0].shape)
+            offset = ravel(op.windows.source(index, node.type), node.shape)
+            self._emit(op.name, axes, Store(buffer, offset, self._at(node.inputs[0], index), "add"))
         elif accumulates(node):
             self._accumulate(node, buffer)
         elif isinstance(op, ops.Concat) and len(node.inputs) > MANY_PIECES:
@@ -129,13 +134,17 @@ class _Lowering:
         value = Rewriter({guard: TRUE}).value(value)
         self._emit(op.name, axes, Store(buffer, ravel(place, node.shape), value, combine, guard))
 
+    def _clear(self, node: Node, buffer: Buffer, combine: str) -> None:
+        axes, index = axes_over(node.shape)
+        self._emit(
+            "fill", axes, Store(buffer, ravel(index, node.shape), identity(combine, node.dtype))
+        )
+
     def _accumulate(self, node: Node, buffer: Buffer) -> None:
         sizes = summed_sizes(node)
         axes, index = axes_over([*sizes, *node.shape])
         combine, term = self._term(node, index[len(sizes) :], index[: len(sizes)], False)
-        start, everywhere = axes_over(node.shape)
-        first = Store(buffer, ravel(everywhere, node.shape), identity(combine, node.dtype))
-        self._emit("fill", start, first)
+        self._clear(node, buffer, combine)
         offset = ravel(index[len(sizes) :], node.shape)
         self._emit(node.op.name, axes, Store(buffer, offset, term, combine))
 

@@ -94,7 +94,7 @@ def normalise(program: Program) -> NormalProgram:
     return NormalProgram(program.inputs, outputs, program.donations, tuple(checks.values()))
 
 
-_ACCUMULATING = (ops.Reduction, ops.Contract, ops.ScatterAdd)
+_ACCUMULATING = (ops.Reduction, ops.Contract, ops.ScatterAdd, ops.Fold)
 
 
 def _check(op: ops.CheckIndex, ids: Node) -> Check:

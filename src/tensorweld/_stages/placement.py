@@ -93,7 +93,7 @@ def stored_nodes(program: NormalProgram, results: set[Node]) -> set[Node]:
 
 def _needs_memory(node: Node, demand: Demand) -> bool:
     op = node.op
-    if isinstance(op, ops.Scatter) or demand.depth > _DEPTH:
+    if isinstance(op, ops.Scatter | ops.Fold) or demand.depth > _DEPTH:
         return True
     if product(summed_sizes(node)) != 1:
         return demand.duplicated or demand.summed or demand.tangled or accumulates(node)
@@ -159,6 +159,9 @@ def _passed_on(node: Node, demand: Demand, donated: set[Node]) -> Iterator[Deman
     elif isinstance(op, ops.Reshape):
         merges = any(sum(n != 1 for n in types[0].shape[g]) > 1 for _, g in op.groups(types[0]))
         yield demand.through(op)._replace(tangled=demand.tangled or merges)
+    elif isinstance(op, ops.Windows):
+        overlap = not never_negative(types[0].size - node.type.size)
+        yield _repeating(demand.through(op), overlap, False)._replace(tangled=True)
     else:
         grows = isinstance(op, ops.View) and not never_negative(types[0].size - node.type.size)
         yield from (_repeating(demand.through((op, n)), grows, False) for n in range(len(types)))
