@@ -1,0 +1,254 @@
+"""Making tensors, and computing them."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+
+from tensorweld import _ops as ops
+from tensorweld._core import dtypes
+from tensorweld._core.dtypes import DType, as_dtype
+from tensorweld._core.errors import ShapeError
+from tensorweld._core.index import Dim, Index, ceiling_divide, maximum
+from tensorweld._runtime import devices
+from tensorweld._tensor import operators
+from tensorweld._tensor.evaluation import materialise
+from tensorweld._tensor.operands import (
+    DTypeLike,
+    Lazy,
+    Operand,
+    ShapeLike,
+    as_dim,
+    as_shape,
+    counter,
+    node_of,
+    placed,
+    promoted,
+    stored,
+)
+from tensorweld._tensor.tensor import Tensor
+
+
+def _optional(dtype: DTypeLike) -> DType | None:
+    return None if dtype is None else as_dtype(dtype)
+
+
+def asarray(
+    obj: Any, /, *, dtype: DTypeLike = None, device: str | None = None, copy: bool | None = None
+) -> Tensor:
+    """A tensor with the values that `obj` has now: later writes to `obj` do not reach it."""
+    if hasattr(obj, "__dlpack__") and not isinstance(obj, Lazy | np.ndarray):
+        obj = _imported(obj)
+    if isinstance(obj, np.ndarray):
+        node = stored(obj, _optional(dtype), device and devices.checked(device))
+    else:
+        node = placed(node_of(obj, _optional(dtype)), device)
+    if copy is not False:
+        return Tensor(node)
+    if isinstance(obj, Tensor) and obj.dtype == node.dtype and device in (None, obj.device):
+        return obj
+    raise ValueError("asarray: copy=False is only possible for a tensor of this dtype and device")
+
+
+def _imported(obj: Any) -> Any:
+    if str(getattr(obj, "dtype", "")) == "torch.bfloat16":  # NumPy's DLPack lacks bfloat16
+        return np.from_dlpack(obj.detach().float()).astype(dtypes.bfloat16)
+    return np.asarray(obj) if hasattr(obj, "__array__") else np.from_dlpack(obj)
+
+
+def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Tensor:
+    """A tensor with a copy of the values of another library's array."""
+    if not hasattr(x, "__dlpack__"):
+        raise AttributeError(f"from_dlpack: {type(x).__name__} has no __dlpack__; use asarray")
+    if copy is False and not isinstance(x, Tensor):
+        raise BufferError("from_dlpack: a tensor cannot share memory that others may write to")
+    return asarray(x, device=device, copy=copy)
+
+
+def eval(*tensors: Any) -> Any:
+    """Compute tensors now, in one program, and free their history.
+
+    They may be nested in lists, tuples, dicts, dataclasses and modules. Returns its argument, or
+    a tuple of several.
+    """
+    found, seen, stack = [], set(), list(reversed(tensors))
+    while stack:
+        item = stack.pop()
+        if isinstance(item, Lazy):
+            found.append(item)
+        elif id(item) not in seen:
+            seen.add(id(item))
+            stack.extend(reversed(_contents(item)))
+    materialise(found)
+    return tensors[0] if len(tensors) == 1 else tensors
+
+
+def _contents(item: Any) -> list[Any]:
+    if isinstance(item, list | tuple | Mapping):
+        return list(item.values() if isinstance(item, Mapping) else item)
+    if dataclasses.is_dataclass(item) and not isinstance(item, type):
+        return [getattr(item, field.name) for field in dataclasses.fields(item)]
+    is_module = any(base.__name__ == "Module" for base in type(item).__mro__)
+    return list(vars(item).values()) if is_module else []
+
+
+def full(
+    shape: ShapeLike, fill_value: Operand, *, dtype: DTypeLike = None, device: str | None = None
+) -> Tensor:
+    """`fill_value` in every place."""
+    value = node_of(fill_value, _optional(dtype))
+    return Tensor(placed(ops.broadcast_to(value, as_shape(shape)), device))
+
+
+def zeros(shape: ShapeLike, *, dtype: DTypeLike = None, device: str | None = None) -> Tensor:
+    """0 in every place."""
+    return full(shape, 0.0 if dtype is None else 0, dtype=dtype, device=device)
+
+
+def ones(shape: ShapeLike, *, dtype: DTypeLike = None, device: str | None = None) -> Tensor:
+    """1 in every place."""
+    return full(shape, 1.0 if dtype is None else 1, dtype=dtype, device=device)
+
+
+def empty(shape: ShapeLike, *, dtype: DTypeLike = None, device: str | None = None) -> Tensor:
+    """The same as `zeros`, which takes no memory until it is read."""
+    return zeros(shape, dtype=dtype, device=device)
+
+
+def full_like(
+    x: Operand, /, fill_value: Operand, *, dtype: DTypeLike = None, device: str | None = None
+) -> Tensor:
+    """`fill_value` with the shape, dtype and device of `x`."""
+    like = node_of(x)
+    dtype = like.dtype if dtype is None else dtype
+    return full(like.shape, fill_value, dtype=dtype, device=device or like.device)
+
+
+def zeros_like(x: Operand, /, *, dtype: DTypeLike = None, device: str | None = None) -> Tensor:
+    """Zeros with the shape, dtype and device of `x`."""
+    return full_like(x, 0, dtype=dtype, device=device)
+
+
+def ones_like(x: Operand, /, *, dtype: DTypeLike = None, device: str | None = None) -> Tensor:
+    """Ones with the shape, dtype and device of `x`."""
+    return full_like(x, 1, dtype=dtype, device=device)
+
+
+def empty_like(x: Operand, /, *, dtype: DTypeLike = None, device: str | None = None) -> Tensor:
+    """The same as `zeros_like`."""
+    return full_like(x, 0, dtype=dtype, device=device)
+
+
+def arange(
+    start: Any,
+    /,
+    stop: Any = None,
+    step: Any = 1,
+    *,
+    dtype: DTypeLike = None,
+    device: str | None = None,
+) -> Tensor:
+    """`start`, `start + step` and so on, up to but not including `stop`."""
+    ends = (0, start) if stop is None else (start, stop)
+    start, stop, step = (v.item() if hasattr(v, "item") else v for v in (*ends, step))
+    if step == 0:
+        raise ValueError("arange: the step cannot be zero")
+    whole = all(isinstance(value, int | Index) for value in (start, stop, step))
+    if whole:
+        span = stop - start if step > 0 else start - stop
+        count = maximum(ceiling_divide(span, abs(step)), 0)
+    else:
+        count = max(math.ceil((float(stop) - float(start)) / step), 0)
+    wide = dtypes.int64 if whole else dtypes.float64
+    dtype = wide if dtype is None else as_dtype(dtype)
+    if whole and dtypes.is_integer(dtype) and isinstance(count, int) and count:
+        for end in (start, start + (count - 1) * step):
+            node_of(end, dtype)  # raises if it does not fit
+        start, step = (v if isinstance(v, Index) else _wrapped(v) for v in (start, step))
+    if (start, step) == (0, 1):
+        return Tensor(placed(ops.Iota(count, dtype)(), device))
+    values = operators.add(operators.multiply(ops.Iota(count, wide)(), step), start)
+    return Tensor(placed(ops.cast(values, dtype), device))
+
+
+def _wrapped(value: int) -> int:
+    """The int64 with the same low bits, in which arithmetic gives those of a uint64 too."""
+    return (value + 2**63) % 2**64 - 2**63
+
+
+def linspace(
+    start: Operand,
+    stop: Operand,
+    /,
+    num: int,
+    *,
+    dtype: DTypeLike = None,
+    device: str | None = None,
+    endpoint: bool = True,
+) -> Tensor:
+    """`num` evenly spaced numbers from `start` to `stop`, along a new first axis."""
+    ends = promoted(start, stop, floating=True)
+    first, last = (Tensor(ops.cast(end, dtypes.float64)) for end in ends)
+    span = last - first
+    shape = as_shape((num, *span.shape))
+    position = Tensor(counter(shape, 0, dtypes.float64))
+    intervals = maximum(shape[0] - 1 if endpoint else shape[0], 1)
+    values = (position * (span / intervals) + first)._node
+    if endpoint:
+        values = operators.where(position == intervals, last, values)
+    dtype = ends[0].dtype if dtype is None else as_dtype(dtype)
+    values = ops.Floor()(values) if dtypes.is_integer(dtype) else values
+    return Tensor(placed(ops.cast(values, dtype), device))
+
+
+def _diagonal(shape: tuple[Dim, ...]) -> Tensor:
+    """Which diagonal of the last two axes each element lies on."""
+    return Tensor(ops.subtract(counter(shape[-2:], 1), counter(shape[-2:], 0)))
+
+
+def eye(
+    n_rows: Dim,
+    n_cols: Dim | None = None,
+    /,
+    *,
+    k: Dim = 0,
+    dtype: DTypeLike = None,
+    device: str | None = None,
+) -> Tensor:
+    """Ones on diagonal `k`, and zeros elsewhere."""
+    on = _diagonal(as_shape((n_rows, n_rows if n_cols is None else n_cols))) == as_dim(k)
+    return asarray(on, dtype=dtypes.float64 if dtype is None else dtype, device=device)
+
+
+def _triangle(name: str, x: Operand, keep: operators.Binary, k: Dim) -> Tensor:
+    node = node_of(x)
+    if node.rank < 2:
+        raise ShapeError(f"{name} needs two axes, but was given {node.type}")
+    return Tensor(operators.where(keep(_diagonal(node.shape), as_dim(k)), node, False))
+
+
+def tril(x: Operand, /, *, k: Dim = 0) -> Tensor:
+    """`x` with zeros above diagonal `k` of its last two axes."""
+    return _triangle("tril", x, operators.less_equal, k)
+
+
+def triu(x: Operand, /, *, k: Dim = 0) -> Tensor:
+    """`x` with zeros below diagonal `k` of its last two axes."""
+    return _triangle("triu", x, operators.greater_equal, k)
+
+
+def meshgrid(*arrays: Operand, indexing: Literal["xy", "ij"] = "xy") -> list[Tensor]:
+    """Each vector repeated over the grid that they span. "xy" swaps the first two axes."""
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f"meshgrid: indexing is 'xy' or 'ij', not {indexing!r}")
+    vectors = [ops.reshape(node, (node.type.size,)) for node in map(node_of, arrays)]
+    axes = list(range(len(vectors)))
+    if indexing == "xy":
+        axes[:2] = axes[1::-1]
+    shape = [vectors[axis].shape[0] for axis in axes]
+    pairs = zip(vectors, axes, strict=True)
+    return [Tensor(ops.broadcast(x, shape, set(axes) - {axis})) for x, axis in pairs]

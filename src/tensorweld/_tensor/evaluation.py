@@ -1,0 +1,53 @@
+"""Computing the values of lazy tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensorweld import _ops as ops
+from tensorweld._core.dtypes import Array
+from tensorweld._graph.node import Node
+from tensorweld._graph.walk import ordered, replace
+from tensorweld._runtime import devices
+from tensorweld._tensor import eager, tracing
+from tensorweld._tensor.operands import Lazy
+
+
+def materialise(tensors: Sequence[Lazy]) -> list[Array]:
+    """The tensors' values, which nobody may write to. The tensors let go of their history."""
+    roots = [tensor._node for tensor in tensors]
+    if all(isinstance(root.op, ops.Data | ops.Constant) for root in roots):
+        return [root.op.evaluate(root, (), {}) for root in roots]
+    closed = tracing.concrete(roots)
+    arrays = _run_across_devices(closed)
+    for tensor, root, plain, array in zip(tensors, roots, closed, arrays, strict=True):
+        # A traced tensor keeps its history, since a derivative is about to be taken through it.
+        if plain is root and tensor._node is root and not isinstance(root.op, ops.Data):
+            tensor._node = ops.data(array, root.device)
+    return arrays
+
+
+def value_of(node: Node) -> Array:
+    return materialise([Lazy(node)])[0]
+
+
+def _run_across_devices(roots: Sequence[Node]) -> list[Array]:
+    moved: dict[Node, Node] = {}
+    for node in ordered(roots):
+        if isinstance(node.op, ops.ToDevice) and node.inputs[0].device not in (None, node.device):
+            moved[node] = ops.data(_run(replace(node.inputs, moved))[0], node.device)
+    return _run(replace(roots, moved) if moved else roots)
+
+
+def _run(roots: Sequence[Node]) -> list[Array]:
+    """Run one program on each device that a root lives on."""
+    values: dict[Node, Array] = {}
+    pending: dict[str, list[Node]] = {}
+    for root in dict.fromkeys(roots):
+        if isinstance(root.op, ops.Data | ops.Constant):
+            values[root] = root.op.array
+        else:
+            pending.setdefault(root.device or devices.DEFAULT, []).append(root)
+    for device, group in pending.items():
+        values.update(zip(group, eager.run(group, device), strict=True))
+    return [values[root] for root in roots]

@@ -1,0 +1,213 @@
+"""From what a caller passes (tensors, arrays, scalars, axes, shapes) to what the graph takes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensorweld import _ops as ops
+from tensorweld._core import dtypes
+from tensorweld._core.dtypes import Array, DType
+from tensorweld._core.errors import DTypeError, ShapeError
+from tensorweld._core.index import Dim, Index, Shape, bounds
+from tensorweld._graph.node import Node
+from tensorweld._runtime import devices
+
+
+class Lazy:
+    """The state of a tensor: the node that it stands for now.
+
+    A weak tensor is a float64 scalar that takes the other operand's dtype, as a Python float does.
+    """
+
+    def __init__(self, node: Node, weak: bool = False) -> None:
+        self._node, self._weak = node, weak
+
+
+Operand: TypeAlias = "Lazy | Node | Array | np.generic | Index | Sequence[Any] | float"
+Axes: TypeAlias = "int | Sequence[int] | None"
+ShapeLike: TypeAlias = "Dim | Sequence[Dim]"
+DTypeLike: TypeAlias = Any
+
+_DEFAULTS = {"b": dtypes.bool_, "i": dtypes.int64, "f": dtypes.float64}
+
+
+def scalar_kind(x: object) -> str | None:
+    """The kind of an operand that has no dtype of its own, and None for any other."""
+    if isinstance(x, Lazy):
+        return "f" if x._weak else None
+    if isinstance(x, np.generic):
+        return None
+    if isinstance(x, int | Index):
+        return "b" if isinstance(x, bool) else "i"
+    return "f" if isinstance(x, float) else None
+
+
+def stored(value: Any, dtype: DType | None = None, device: str | None = None) -> Node:
+    """A node that holds a copy of host data."""
+    try:
+        with np.errstate(all="ignore"):
+            array = np.asarray(value, None if hasattr(value, "dtype") else dtype)
+    except ValueError as error:
+        raise ShapeError(f"this {type(value).__name__} is not an array: {error}") from None
+    if array.dtype.kind in "OSU":
+        raise DTypeError(f"expected a tensor, an array or numbers, not {value!r:.60}")
+    array = np.array(array, dtypes.as_dtype(array.dtype), order="C")
+    if array.dtype == dtypes.bool_:  # a view of other bytes may hold more than 0 and 1
+        np.not_equal(array.view(np.uint8), 0, out=array)
+    if dtype is not None and dtype != array.dtype:
+        array = np.asarray(dtypes.convert(array, dtype), order="C")
+    return ops.data(array, device)
+
+
+def node_of(x: Operand, dtype: DType | None = None) -> Node:
+    """The node for any operand, converted to `dtype` if one is given."""
+    if isinstance(x, Lazy):
+        node = x._node
+    elif isinstance(x, Node):
+        node = x
+    elif isinstance(x, Index):
+        node = ops.Size(x)()
+    elif isinstance(x, np.generic):
+        node = ops.constant(x, dtypes.as_dtype(x.dtype))
+    elif isinstance(x, int | float):
+        node = _scalar(x, dtype)
+    elif _holds_tensors(x):
+        rows = aligned(promoted(*x), broadcast=False)
+        node = ops.Concat(0)(*(ops.reshape(row, (1, *row.shape)) for row in rows))
+    else:
+        node = stored(x, dtype)
+    return node if dtype is None else ops.cast(node, dtype)
+
+
+def _holds_tensors(x: object) -> bool:
+    if not isinstance(x, list | tuple) or set(map(type, x)) <= {float, int, bool}:
+        return False
+    return any(isinstance(item, Lazy | Index) or _holds_tensors(item) for item in x)
+
+
+def _scalar(value: float, dtype: DType | None) -> Node:
+    if dtype is None or (isinstance(value, float) and dtypes.is_integer(dtype)):
+        dtype = _DEFAULTS[scalar_kind(value) or "f"]
+    if dtypes.is_integer(dtype) and not fits(value, dtype):
+        raise OverflowError(f"the Python integer {value} does not fit into {dtype}")
+    return ops.constant(float(value) if dtypes.is_float(dtype) else value, dtype)
+
+
+def fits(value: float, dtype: DType) -> bool:
+    low, high = dtypes.extremes(dtype)
+    return low <= value <= high
+
+
+def join_dtypes(strong: Iterable[DType], kinds: Iterable[str]) -> DType:
+    """Promote dtypes together with scalars, which count only if they are of a higher kind."""
+    # Floats first: int8 with uint8 is int16, which a float16 would then widen without need.
+    ranked = sorted(strong, key=lambda dtype: not dtypes.is_float(dtype))
+    dtype = reduce(dtypes.promote, ranked) if ranked else dtypes.bool_
+    for kind in kinds:
+        if dtype == dtypes.bool_ or (kind == "f" and not dtypes.is_float(dtype)):
+            dtype = _DEFAULTS[kind]
+    return dtype
+
+
+def promoted(*operands: Operand, floating: bool = False) -> list[Node]:
+    """Nodes of one dtype. With `floating`, integers and bools become float64."""
+    kinds = [scalar_kind(x) for x in operands]
+    items = [x if kind else node_of(x) for x, kind in zip(operands, kinds, strict=True)]
+    strong = [x.dtype for x in items if isinstance(x, Node)]
+    dtype = join_dtypes(strong, filter(None, [*kinds, "f" if floating else None]))
+    return [node_of(x, dtype) for x in items]
+
+
+def floating(x: Operand) -> Node:
+    return promoted(x, floating=True)[0]
+
+
+def widened(x: Node) -> Node:
+    """`x` in the dtype that its intermediate results are kept in."""
+    return ops.cast(x, dtypes.float32) if dtypes.is_half(x.dtype) else x
+
+
+def common_shape(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes), default=0)
+    result: list[Dim] = [1] * rank
+    for shape in shapes:
+        for axis, size in enumerate(shape, rank - len(shape)):
+            if result[axis] == 1:
+                result[axis] = size
+            elif size not in (1, result[axis]):
+                listed = " and ".join(map(str, shapes))
+                raise ShapeError(f"shapes {listed} cannot be broadcast together")
+    return tuple(result)
+
+
+def aligned(nodes: Sequence[Node], broadcast: bool = True) -> Sequence[Node]:
+    """Nodes of one shape."""
+    if all(x.shape == nodes[0].shape for x in nodes):
+        return nodes
+    if not broadcast:
+        raise ShapeError(f"tensors to stack need one shape, but have {[x.shape for x in nodes]}")
+    shape = common_shape(*(x.shape for x in nodes))
+    return [ops.broadcast_to(x, shape) for x in nodes]
+
+
+def placed(x: Node, device: str | None) -> Node:
+    if device is None or devices.checked(device) == x.device:
+        return x
+    return ops.ToDevice(device)(x)
+
+
+def as_dim(value: Any) -> Dim:
+    if isinstance(value, Index):
+        return value
+    try:
+        return int(operator.index(value))
+    except TypeError:
+        if isinstance(value, Lazy):
+            raise
+        raise DTypeError(f"a size or a position must be an integer, not {value!r}") from None
+
+
+def as_dims(values: Any) -> Shape:
+    several = isinstance(values, Iterable) and getattr(values, "ndim", 1) != 0
+    return tuple(map(as_dim, values if several else [values]))
+
+
+def as_shape(shape: ShapeLike) -> Shape:
+    dims = as_dims(shape)
+    if any(bounds(size)[1] < 0 for size in dims):
+        raise ShapeError(f"sizes cannot be negative, but the shape is {dims}")
+    return dims
+
+
+def as_axis(name: str, axis: Any, rank: int) -> int:
+    position = int(as_dim(axis))
+    if not -rank <= position < rank:
+        choices = f"choose from {-rank} to {rank - 1}" if rank else "there are no axes"
+        raise ShapeError(f"{name}: axis {position} is out of range for rank {rank}; {choices}")
+    return position % rank
+
+
+def as_axes(name: str, axes: Axes, rank: int) -> tuple[int, ...]:
+    """Non-negative axes in the order given. None is all of them."""
+    if axes is None:
+        return tuple(range(rank))
+    result = tuple(as_axis(name, axis, rank) for axis in as_dims(axes))
+    if len(set(result)) < len(result):
+        raise ShapeError(f"{name}: axes {axes} name one axis twice")
+    return result
+
+
+def with_size(shape: Shape, axis: int, *sizes: Dim) -> Shape:
+    """`shape` with one axis replaced by any number of others."""
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def counter(shape: Shape, axis: int, dtype: DType = dtypes.int64) -> Node:
+    """Each element's position along `axis`."""
+    others = [other for other in range(len(shape)) if other != axis]
+    return ops.broadcast(ops.Iota(shape[axis], dtype)(), shape, others)

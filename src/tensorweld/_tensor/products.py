@@ -1,0 +1,47 @@
+"""Matrix products and their relatives. Each is one contraction, whatever its layout."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensorweld import _ops as ops
+from tensorweld._core.errors import ShapeError
+from tensorweld._tensor import operators
+from tensorweld._tensor.operands import Operand, as_axes, as_axis, node_of, promoted
+from tensorweld._tensor.tensor import Tensor
+
+
+def matmul(x1: Operand, x2: Operand, /) -> Tensor:
+    """`x1 @ x2`: the matrix product over the last two axes; the others broadcast."""
+    # Through the operator, which a sparse input overrides.
+    first, second = (x if isinstance(x, Tensor) else Tensor(node_of(x)) for x in (x1, x2))
+    return first @ second
+
+
+def vecdot(x1: Operand, x2: Operand, /, *, axis: int = -1) -> Tensor:
+    """The dot product along `axis`; the other axes broadcast."""
+    x, y = (
+        ops.move_axis(node, as_axis("vecdot", axis, node.rank), node.rank - 1)
+        for node in promoted(x1, x2)
+    )
+    if x.shape[-1] != y.shape[-1]:
+        raise ShapeError(f"vecdot: the vectors have lengths {x.shape[-1]} and {y.shape[-1]}")
+    return Tensor(operators.stacked_product("vecdot", x, [-1], y, [-1]))
+
+
+def tensordot(
+    x1: Operand, x2: Operand, /, *, axes: int | tuple[Sequence[int], Sequence[int]] = 2
+) -> Tensor:
+    """Sum products over the last `axes` of `x1` and the first of `x2`, or over two lists."""
+    x, y = promoted(x1, x2)
+    if not isinstance(axes, tuple | list):
+        if not 0 <= axes <= min(x.rank, y.rank):
+            raise ShapeError(f"tensordot: {x.type} and {y.type} cannot share {axes} axes")
+        axes = (range(x.rank - axes, x.rank), range(axes))
+    mine, theirs = as_axes("tensordot", axes[0], x.rank), as_axes("tensordot", axes[1], y.rank)
+    if [x.shape[axis] for axis in mine] != [y.shape[axis] for axis in theirs]:
+        raise ShapeError(f"tensordot: axes {mine} of {x.type} do not match {theirs} of {y.type}")
+    left = list(range(x.rank))
+    right = [mine[theirs.index(a)] if a in theirs else x.rank + a for a in range(y.rank)]
+    out = [label for label in left + right if label not in mine]
+    return Tensor(ops.contract(x, left, y, right, out))
