@@ -2,6 +2,10 @@
 
 from math import e, inf, nan, pi
 
+from tensorweld import init, nn, optim
+from tensorweld._builder.affine import Affine
+from tensorweld._builder.builder import GraphBuilder
+from tensorweld._builder.graph import Graph
 from tensorweld._core.dtypes import (
     bfloat16,
     float16,
@@ -174,12 +178,16 @@ from tensorweld._tensor.statistics import (
 )
 from tensorweld._tensor.tensor import API_VERSION as __array_api_version__
 from tensorweld._tensor.tensor import Tensor
+from tensorweld._train.trainer import Trainer
 
 newaxis = None
 
 __all__ = [
+    "Affine",
     "DTypeError",
     "DeviceError",
+    "Graph",
+    "GraphBuilder",
     "GraphError",
     "IndexRangeError",
     "InputError",
@@ -189,6 +197,7 @@ __all__ = [
     "Tensor",
     "TensorweldError",
     "TraceError",
+    "Trainer",
     "__array_api_version__",
     "__array_namespace_info__",
     "abs",
@@ -260,6 +269,7 @@ __all__ = [
     "iinfo",
     "imag",
     "inf",
+    "init",
     "int8",
     "int16",
     "int32",
@@ -294,9 +304,11 @@ __all__ = [
     "negative",
     "newaxis",
     "nextafter",
+    "nn",
     "not_equal",
     "ones",
     "ones_like",
+    "optim",
     "pad",
     "permute_dims",
     "pi",

@@ -1,0 +1,63 @@
+"""A compiled function of a batch."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+
+from tensorweld._builder.inputs import BATCH, Batch, Input, read_batch
+from tensorweld._core.dtypes import Array
+from tensorweld._core.errors import ShapeError
+from tensorweld._graph.node import Node
+from tensorweld._graph.walk import ordered
+from tensorweld._runtime.executable import Executable, Options
+from tensorweld._runtime.plan import Plan
+
+PLANNED_BATCH = 1024
+
+
+class Entry:
+    """`outputs` as a function of a batch and of the arrays in `held`.
+
+    `updates` gives some held nodes their next values, which each call writes over the old ones.
+    `rules` names the rewrites that have already been made.
+    """
+
+    def __init__(
+        self,
+        inputs: Mapping[str, Input],
+        held: Mapping[Node, Array],
+        outputs: Mapping[str, Node],
+        options: Options,
+        updates: Mapping[Node, Node] | None = None,
+        rules: Sequence[str] = (),
+    ) -> None:
+        updates = updates or {}
+        roots = [*outputs.values(), *updates.values()]
+        read = set(ordered(roots)) | set(updates)
+        self._inputs, self._rules = inputs, tuple(rules)
+        self._needed = [name for name, declared in inputs.items() if declared.node in read]
+        self._held = [array for node, array in held.items() if node in read]
+        parameters = [inputs[name].node for name in self._needed]
+        parameters += [node for node in held if node in read]
+        places = {node: place for place, node in enumerate(parameters)}
+        donations = {len(outputs) + n: places[node] for n, node in enumerate(updates)}
+        self._names = [*outputs, *(f"new {node.op.label().split(' ', 1)[1]}" for node in updates)]
+        self._executable = Executable(parameters, roots, options, donations)
+
+    def __call__(self, batch: Batch, allow_empty: bool = False) -> list[Array]:
+        arrays, size = read_batch(batch, self._inputs, self._needed)
+        if not (size or allow_empty):
+            raise ShapeError("the batch is empty; a loss needs at least one sample")
+        return self._executable(arrays + self._held, {BATCH: size})
+
+    def plan(self, batch: Batch | int | None) -> Plan:
+        arrays: list[Array] | None = None
+        if isinstance(batch, Mapping):
+            arrays, size = read_batch(batch, self._inputs, self._needed)
+            arrays += self._held
+        else:
+            size = PLANNED_BATCH if batch is None else operator.index(batch)
+        if size < 1:
+            raise ShapeError(f"a plan needs a batch size of 1 or more, not {size}")
+        return Plan(self._executable, {BATCH: size}, arrays, self._names, self._rules)

@@ -1,0 +1,120 @@
+"""What every optimiser shares: its settings, and the split between scalars and elements."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from typing import Any, ClassVar, Self
+
+from tensorweld._core import dtypes
+from tensorweld._core.dtypes import DType
+from tensorweld._core.errors import InputError
+from tensorweld._tensor.elementwise import where
+from tensorweld._tensor.inspection import astype
+from tensorweld._tensor.tensor import Tensor
+
+Tensors = Mapping[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Optimiser:
+    """The base of optimisers. A subclass names its `slots`, and defines `scalars` and `apply`.
+
+    Args:
+        lr: the learning rate, where a step is given no other.
+        lr_scale: multiplies the learning rate. It is meant for `per_tensor`.
+        weight_limits: `(lower, upper)`, to which the weights are clamped after each step.
+        sparse: update only the rows of a table that a batch names; the other rows and their
+            moments stay as they are. Set for the whole optimiser, it applies to each weight that
+            is only ever indexed. Set in `per_tensor`, any other kind of weight is an error.
+        per_tensor: other settings for some weights, as in `{"l0b": {"weight_decay": 0}}`.
+    """
+
+    slots: ClassVar[tuple[str, ...]] = ()
+    """Names of the tensors kept for each weight. They have its shape and start at zero."""
+
+    lr: float = 1e-3
+    _: KW_ONLY
+    lr_scale: float = 1.0
+    weight_limits: tuple[float, float] | None = None
+    sparse: bool = False
+    per_tensor: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        self._check("lr", "lr_scale")
+        if self.weight_limits is not None:
+            limits = self._pair("weight_limits")
+            if not limits[0] <= limits[1]:
+                raise self._refusal("weight_limits", "(lower, upper) with lower <= upper")
+        for name in self.per_tensor:
+            self.for_tensor(name)
+
+    def for_tensor(self, name: str) -> Self:
+        """This optimiser with the settings that apply to the weight `name`."""
+        settings = self.per_tensor.get(name, {})
+        allowed = [f.name for f in fields(self) if f.name not in ("lr", "per_tensor")]
+        if not isinstance(settings, Mapping) or not set(settings) <= set(allowed):
+            raise InputError(
+                f"{type(self).__name__}: per_tensor[{name!r}] is {settings!r}; "
+                f"expected a dict with some of {', '.join(allowed)}"
+            )
+        return replace(self, **settings, per_tensor={})
+
+    def scalars(self, xp: Any, step: Any, lr: Any) -> dict[str, Any]:
+        """The numbers that change from step to step. `step` counts from 1.
+
+        Both arguments are float64 scalars of the array namespace `xp`: NumPy or tensorweld.
+        """
+        raise NotImplementedError
+
+    def apply(
+        self, weight: Tensor, gradient: Tensor, slots: Tensors, scalars: Tensors
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """The next weight and slots. It must treat each element on its own."""
+        raise NotImplementedError
+
+    def _limited(self, weight: Tensor) -> Tensor:
+        if self.weight_limits is None:
+            return weight
+        lower, upper = self.weight_limits
+        weight = where(weight < lower, lower, weight)
+        return where(weight > upper, upper, weight)
+
+    def _check(self, *settings: str) -> None:
+        for setting in settings:
+            if not is_amount(getattr(self, setting)):
+                raise self._refusal(setting, "a finite number, 0 or more")
+
+    def _pair(self, setting: str) -> tuple[float, float]:
+        """Store the setting as a tuple of floats, which a list from a file is not."""
+        try:
+            first, second = map(float, getattr(self, setting))
+        except (TypeError, ValueError):
+            raise self._refusal(setting, "a pair of numbers") from None
+        object.__setattr__(self, setting, (first, second))
+        return first, second
+
+    def _refusal(self, setting: str, expected: str) -> InputError:
+        value = getattr(self, setting)
+        return InputError(f"{type(self).__name__}: {setting} must be {expected}, not {value!r}")
+
+
+def is_amount(value: object) -> bool:
+    return isinstance(value, numbers.Real) and 0 <= float(value) < math.inf
+
+
+def working_dtype(dtype: DType) -> DType:
+    """What a weight's slots are kept in. Squared gradients underflow in 16 bits."""
+    return dtypes.float32 if dtypes.is_half(dtype) else dtype
+
+
+def updated(
+    optimiser: Optimiser, weight: Tensor, gradient: Tensor, slots: Tensors, scalars: Tensors
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """`optimiser.apply`, in the weight's working dtype."""
+    dtype = working_dtype(weight.dtype)
+    scalars = {name: astype(value, dtype) for name, value in scalars.items()}
+    new, new_slots = optimiser.apply(astype(weight, dtype), astype(gradient, dtype), slots, scalars)
+    return astype(new, weight.dtype), new_slots
