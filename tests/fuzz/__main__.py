@@ -5,8 +5,10 @@ Seeds run in child processes, so one that crashes or hangs is reported and the r
 
 import argparse
 import faulthandler
+import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 sys.path[0] = str(Path(__file__).parent.parent)
@@ -58,7 +60,9 @@ def main():
     if options.worker:
         work(seeds, options.device)
         return 0
-    failed = supervise(seeds, options.device)
+    with tempfile.TemporaryDirectory() as folder:  # random graphs would crowd the user's cache
+        os.environ["TENSORWELD_CACHE_DIR"] = folder
+        failed = supervise(seeds, options.device)
     print(
         f"seeds {seeds.start} to {seeds.stop - 1} on {options.device}: {len(failed)} failed", failed
     )

@@ -2,10 +2,14 @@
 
 import contextlib
 import ctypes
+import functools
 import mmap
 import sys
+from unittest import mock
 
 import numpy as np
+
+from tensorweld._backends.cpu import memory
 
 AVAILABLE = sys.platform != "win32"
 POISON = 0xFF  # NaN or -1: what a kernel finds if it reads memory that nothing has written
@@ -41,4 +45,9 @@ def guarded(array, at_end=True):
 @contextlib.contextmanager
 def guarded_buffers(device, at_end, separate):
     """Guard the outputs and the scratch memory of a back end that keeps them on the host."""
-    yield
+    if device != "cpu":
+        yield
+        return
+    allocate = functools.partial(guarded_empty, at_end=at_end)
+    with mock.patch.multiple(memory, allocate=allocate, SEPARATE=separate):
+        yield
