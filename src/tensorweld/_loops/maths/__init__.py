@@ -1,0 +1,42 @@
+"""Transcendental functions of float32 and float64 registers.
+
+Ours are straight-line code that treats every lane alike, so a result does not depend on the vector
+width or on its neighbours. None relies on `fma` being fused.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from tensorweld._core.dtypes import float32
+from tensorweld._loops.ir import Register
+from tensorweld._loops.maths import exponentials, logarithms, waves
+from tensorweld._loops.maths.parts import library
+
+Function = Callable[..., Register]
+
+
+def _float32_only(ours: Function, name: str) -> Function:
+    return lambda *x: ours(*x) if x[0].dtype == float32 else library(name, *x)
+
+
+FUNCTIONS: dict[str, Function] = {
+    "exp": exponentials.exp,
+    "expm1": exponentials.expm1,
+    "sigmoid": exponentials.sigmoid,
+    "sinh": exponentials.sinh,
+    "cosh": exponentials.cosh,
+    "tanh": exponentials.tanh,
+    "log": logarithms.log,
+    "log1p": logarithms.log1p,
+    "erf": _float32_only(exponentials.erf, "erf"),
+    "log2": _float32_only(logarithms.log2, "log2"),
+    "log10": _float32_only(logarithms.log10, "log10"),
+    "power": _float32_only(logarithms.power, "pow"),
+    "sin": _float32_only(waves.sin, "sin"),
+    "cos": _float32_only(waves.cos, "cos"),
+} | {
+    name: partial(library, name)
+    for name in ("tan", "asin", "acos", "atan", "atan2", "hypot", "asinh", "acosh", "atanh")
+}
