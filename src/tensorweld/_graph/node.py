@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import ClassVar, NamedTuple, TypeAlias
@@ -46,7 +47,10 @@ class Requirement(NamedTuple):
 class Node:
     """An operation applied to other nodes. Make one by calling the operation."""
 
-    __slots__ = ("__weakref__", "device", "inputs", "op", "type")
+    __slots__ = ("__weakref__", "device", "inputs", "op", "requested", "type")
+
+    requested: int
+    """When it was last asked for, by `CLOCK`. This tells a function's work from its closure's."""
 
     def __init__(self, op: Op, inputs: tuple[Node, ...]) -> None:
         self.op, self.inputs = op, inputs
@@ -72,6 +76,7 @@ class Node:
         return f"<{self.op.label()}: {self.type}>"
 
 
+CLOCK = itertools.count(1)
 _NODES: WeakValueDictionary[Hashable, Node] = WeakValueDictionary()
 
 
@@ -88,6 +93,7 @@ class Op:
         node = _NODES.get(key)
         if node is None:
             node = _NODES[key] = Node(self, inputs)
+        node.requested = next(CLOCK)
         return node
 
     def label(self) -> str:

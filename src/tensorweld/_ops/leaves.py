@@ -118,7 +118,22 @@ def parameter(title: str, type: Type, device: str | None = None) -> Node:
 
 def data(array: Array, device: str | None = None) -> Node:
     """A node that owns `array`, which must be C-ordered, aligned and never written again."""
-    return Data(Type(array.dtype, array.shape), device, array)()
+    return stored_as(Type(array.dtype, array.shape), device, array)
+
+
+def stored_as(type: Type, device: str | None, array: Array) -> Node:
+    """`data`, for a caller that knows the type.
+
+    Every result of a `jit` call comes through here. A source equals no other node, so this skips
+    the interning and the initialisers, which would take most of the time of a small call.
+    """
+    op = object.__new__(Data)
+    settings = op.__dict__
+    settings["type"], settings["device"], settings["array"] = type, device, array
+    node = object.__new__(Node)
+    node.op, node.inputs, node.requested = op, (), 0
+    node.type, node.device = type, device
+    return node
 
 
 def constant(value: Any, dtype: DType) -> Node:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -76,6 +76,12 @@ class Executable:
         """
         self._require(sizes)
         return self.runner([*arrays, *self._stored], sizes)
+
+    def bound(self, sizes: Sizes) -> Callable[[list[Array]], list[Array]]:
+        """This function at `sizes`, which are checked now and not on each call."""
+        self._require(sizes)
+        run, stored = self.runner.__call__, self._stored
+        return lambda arrays: run(arrays + stored if stored else arrays, sizes)
 
     def profile(self, arrays: Sequence[Array], sizes: Sizes) -> list[float]:
         self._require(sizes)

@@ -18,8 +18,8 @@ from tensorweld._graph.node import Node, Type
 from tensorweld._graph.walk import ordered, replace
 from tensorweld._ops import Parameter, parameter
 
-DEPTH: ContextVar[int] = ContextVar("depth", default=0)
-"""How many transforms this thread is inside."""
+ACTIVE: ContextVar[tuple[Trace, ...]] = ContextVar("traces", default=())
+"""The transforms that this thread is inside, from the outermost in."""
 
 _LIBRARIES = tuple(
     os.path.dirname(path) + os.sep for path in (os.path.dirname(__file__), np.__file__)
@@ -39,17 +39,18 @@ class Trace:
     def __init__(self, transform: str, function: str) -> None:
         self.transform, self.function = transform, function
         self.entered: list[None] = []  # a list, because threads append and pop atomically
+        self.rules: list[str] = []  # rewrites that transforms inside this one have applied
 
     def __str__(self) -> str:
         return f"{self.transform}({self.function})"
 
     def __enter__(self) -> Self:
         self.entered.append(None)
-        DEPTH.set(DEPTH.get() + 1)
+        ACTIVE.set((*ACTIVE.get(), self))
         return self
 
     def __exit__(self, *_: object) -> None:
-        DEPTH.set(DEPTH.get() - 1)
+        ACTIVE.set(ACTIVE.get()[:-1])
         self.entered.pop()
 
     def parameter(

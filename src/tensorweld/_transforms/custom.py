@@ -12,6 +12,7 @@ from typing import TypeAlias
 
 from tensorweld._core.dtypes import Array
 from tensorweld._graph.node import Node, Op, Sizes, Type
+from tensorweld._graph.walk import ordered, rebuild
 from tensorweld._ops import all_mapped, parameter
 from tensorweld._transforms.batch import batch
 
@@ -110,3 +111,10 @@ class _Mapped:
         size = next(iter(stacks.values())).shape[0]
         batched = iter(batch([x for x in results if x], stacks, size))
         return [x and next(batched) for x in results]
+
+
+def without_markers(roots: Sequence[Node]) -> list[Node]:
+    """The same values, once no more derivatives will be taken."""
+    if not any(isinstance(node.op, Custom) for node in ordered(roots)):
+        return list(roots)
+    return rebuild(roots, lambda node: node.inputs[0] if isinstance(node.op, Custom) else node)

@@ -1,0 +1,273 @@
+"""`jit`: trace a function once, and run its compiled code on every later call."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+
+from tensorweld._core.dtypes import Array
+from tensorweld._core.errors import InputError
+from tensorweld._functional import trees
+from tensorweld._functional.arguments import (
+    STATIC_ADVICE,
+    Convention,
+    Form,
+    Parts,
+    ShapeDtypeStruct,
+    host_array,
+)
+from tensorweld._functional.boundary import as_tensor, is_array
+from tensorweld._functional.donation import run_donating
+from tensorweld._functional.signature import Key, Signature, listed, name_of
+from tensorweld._functional.staging import Argument, Staged, common_device, stage
+from tensorweld._graph.node import Sizes, Type
+from tensorweld._ops import Constant, Data
+from tensorweld._ops.leaves import stored_as
+from tensorweld._runtime import devices
+from tensorweld._runtime.executable import Options
+from tensorweld._runtime.plan import Plan
+from tensorweld._tensor.evaluation import materialise
+from tensorweld._tensor.tensor import Tensor
+from tensorweld._tensor.tracing import ACTIVE, Trace, parameters, refuse_leaked
+
+_HOST = frozenset([np.ndarray, float, int])
+_PLAIN = _HOST | {Tensor}
+_USABLE = 0x101  # NumPy's flags for C order and for alignment
+_MOST_PROGRAMS, _MOST_SITES = 256, 4096
+
+
+class _Site(NamedTuple):
+    """A program, made ready for arguments of exactly one form."""
+
+    run: Callable[[list[Array]], list[Array]]
+    results: list[tuple[Type, str | None, bool]]
+    layout: trees.Layout
+    donated: list[int]
+    overwritten: tuple[int, ...]
+
+
+class Jitted:
+    """A function that `jit` has wrapped."""
+
+    def __init__(
+        self, fun: Callable[..., Any], convention: Convention, options: Options, device: str | None
+    ) -> None:
+        functools.update_wrapper(self, fun, updated=())
+        self._fun, self._name = fun, name_of(fun, "jit")
+        self._title = f"jit({self._name})"
+        self._convention, self._options, self._device = convention, options, device
+        self._all_traced = not convention.static
+        # Neither cache has a lock: threads may at worst compile twice, and a fork cannot hang.
+        self._programs: dict[Hashable, Staged] = {}
+        self._sites: dict[Hashable, _Site] = {}
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        # Every microsecond counts here, so the common cases are written out in line.
+        if ACTIVE.get():
+            return self._inline(args, kwargs)
+        leaves: Sequence[Any]
+        if self._all_traced and not kwargs and _PLAIN.issuperset(map(type, args)):
+            leaves, parts = args, None
+        else:
+            leaves, parts = self._convention.split(args, kwargs)
+        arrays: list[Array] = []
+        key: list[Any] = [parts]
+        for leaf in leaves:
+            if type(leaf) is Tensor and type(op := leaf._node.op) is Data:
+                array, device, weak = op.array, op.device, leaf._weak
+            elif type(leaf) in _HOST or self._evaluated(leaf, leaves, args, kwargs):
+                array, device, weak = host_array(leaf)
+            else:
+                return self._inline(args, kwargs)
+            if array.flags.num & _USABLE != _USABLE:
+                array = np.array(array, order="C")
+            arrays.append(array)
+            key.append((array.dtype, array.shape, device, weak))
+        try:
+            site = self._sites.get(tuple(key))
+        except TypeError:  # something static cannot be hashed, which the slow path will explain
+            site = None
+        if site is None and (site := self._prepare(args, kwargs, key)) is None:
+            return self._inline(args, kwargs)
+        run, results, layout, donated, overwritten = site
+        if donated:
+            op = array = None  # type: ignore[assignment]  # these references would count as owners
+            values = run_donating(run, leaves, arrays, donated, overwritten, self._title)
+        else:
+            values = run(arrays)
+        if layout is None:
+            type_, device, weak = results[0]
+            return Tensor(stored_as(type_, device, values[0]), weak)
+        tensors = [
+            Tensor(stored_as(type_, device, value), weak)
+            for (type_, device, weak), value in zip(results, values, strict=True)
+        ]
+        return trees.unflatten(layout, tensors)
+
+    def plan(self, /, *args: Any, **kwargs: Any) -> Plan:
+        """The kernels that a call with these arguments runs. Nothing is run or donated.
+
+        A `ShapeDtypeStruct` may stand for any tensor.
+        """
+        leaves, parts = self._convention.split(args, kwargs)
+        forms: list[Form] = []
+        arrays: list[Array] = []
+        for leaf, title in zip(leaves, self._convention.titles(parts), strict=True):
+            if isinstance(leaf, ShapeDtypeStruct):
+                forms.append((leaf.dtype, leaf.shape, None, False))
+                continue
+            if not is_array(leaf):
+                as_tensor(leaf, f"{self._title}: {title}", STATIC_ADVICE)
+            array, device, weak = host_array(leaf)
+            arrays.append(np.require(array, requirements="CA"))
+            forms.append((array.dtype, array.shape, device, weak))
+        staged, _, sizes = self._staged(parts, forms)
+        if staged is None:
+            raise InputError(
+                f"{self._title} closes over a tensor that has no value yet, so it has no plan of "
+                "its own; pass that tensor as an argument"
+            )
+        given = arrays if len(arrays) == len(leaves) else None
+        return Plan(staged.executable, sizes, given, staged.titles, staged.rules)
+
+    def clear_cache(self) -> None:
+        """Forget every trace, so that the next call sees globals and closures afresh."""
+        self._programs.clear()
+        self._sites.clear()
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        if instance is None:
+            return self
+        method = functools.partial(self, instance)
+        method.plan = functools.partial(self.plan, instance)  # type: ignore[attr-defined]
+        return method
+
+    def __repr__(self) -> str:
+        return f"<{self._title}>"
+
+    def _tensors(self, leaves: Sequence[Any], parts: Parts) -> list[Tensor]:
+        pairs = zip(leaves, self._convention.titles(parts), strict=True)
+        return [as_tensor(x, f"{self._title}: {title}", STATIC_ADVICE) for x, title in pairs]
+
+    def _evaluated(
+        self, leaf: Any, leaves: Sequence[Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> bool:
+        """Whether `leaf` has a value. The first lazy leaf computes them all, in one program."""
+        if not isinstance(leaf, Tensor):
+            if not is_array(leaf):
+                self._tensors(*self._convention.split(args, kwargs))
+            return True
+        if isinstance(leaf._node.op, Data | Constant):
+            return True
+        tensors = [x for x in leaves if isinstance(x, Tensor)]
+        if free := parameters([x._node for x in tensors]):
+            refuse_leaked(free)
+            return False
+        materialise(tensors)
+        return True
+
+    def _inline(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Become part of the graph that the caller is building."""
+        leaves, parts = self._convention.split(args, kwargs)
+        own = [Tensor(x._node, x._weak) for x in self._tensors(leaves, parts)]
+        args, kwargs = self._convention.join(own, parts)
+        results, layout = trees.flatten(self._fun(*args, **kwargs))
+        tensors = [as_tensor(y, f"{self._title}: a result") for y in results]
+        return trees.unflatten(layout, [Tensor(y._node, y._weak) for y in tensors])
+
+    def _prepare(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], key: list[Any]
+    ) -> _Site | None:
+        staged, arguments, sizes = self._staged(self._convention.split(args, kwargs)[1], key[1:])
+        if staged is None:
+            return None
+        types = [Type(y.dtype, y.type.sized(sizes)) for y in staged.executable.written]
+        site = _Site(
+            staged.executable.bound(sizes),
+            list(zip(types, staged.devices, staged.weak, strict=True)),
+            staged.layout,
+            [position for position, x in enumerate(arguments) if x.donated],
+            staged.overwritten,
+        )
+        if len(self._sites) >= _MOST_SITES:
+            self._sites.clear()
+        self._sites[tuple(key)] = site
+        return site
+
+    def _staged(
+        self, parts: Parts, forms: Sequence[Form]
+    ) -> tuple[Staged | None, Sequence[Argument], Sizes]:
+        for name, part in parts:
+            try:
+                hash(part)
+            except TypeError as error:
+                raise InputError(
+                    f"{self._title}: what is static in {self._convention.signature.title(name)} "
+                    f"must be hashable ({error}); use a tuple or a frozen dataclass, or let it "
+                    "be traced"
+                ) from None
+        arguments, sizes = self._convention.describe(parts, forms, self._title)
+        device = self._device or common_device([form[2] for form in forms], self._title)
+        key = (parts, arguments, device)
+        if (staged := self._programs.get(key)) is None:
+
+            def of_leaves(leaves: list[Any]) -> Any:
+                args, kwargs = self._convention.join(leaves, parts)
+                return self._fun(*args, **kwargs)
+
+            trace, forced = Trace("jit", self._name), self._device is not None
+            if staged := stage(trace, of_leaves, arguments, self._options, device, forced):
+                for oldest in list(self._programs)[: 1 - _MOST_PROGRAMS]:
+                    self._programs.pop(oldest, None)
+                    self._sites.clear()
+                self._programs[key] = staged
+        return staged, arguments, sizes
+
+
+@overload
+def jit(fun: Callable[..., Any], /, **options: Any) -> Jitted: ...
+@overload
+def jit(**options: Any) -> Callable[[Callable[..., Any]], Jitted]: ...
+def jit(  # type: ignore[misc]
+    fun: Callable[..., Any] | None = None,
+    /,
+    *,
+    static_argnums: int | Sequence[int] | None = None,
+    static_argnames: str | Iterable[str] | None = None,
+    donate_argnums: int | Sequence[int] | None = None,
+    donate_argnames: str | Iterable[str] | None = None,
+    dynamic_axes: Mapping[Key, Any] | None = None,
+    device: str | None = None,
+    threads: int | None = None,
+    passes: Iterable[Any] = (),
+    fast_math: bool = False,
+) -> Jitted | Callable[[Callable[..., Any]], Jitted]:
+    """Compile `fun`, a pure function from trees of tensors, arrays and numbers to such a tree.
+
+    It is traced again when a tree structure, shape, dtype or static argument changes, and not
+    when a value does. Inside another transform it is inlined, and its options have no effect.
+
+    Args:
+        static_argnums, static_argnames: hashable arguments that `fun` sees as they are.
+        donate_argnums, donate_argnames: arguments whose memory the results may take over. Their
+            tensors cannot be used afterwards.
+        dynamic_axes: axes whose size may change without recompiling, by argument position or
+            name, as in `{"x": {0: "batch"}}`. Axes of one name must have one size.
+        device: where to run. By default, where the arguments are.
+        threads: how many cores to use. By default, all that the process may.
+        passes: further rules, made with `tensorweld.rewrite`.
+        fast_math: allow rewrites that change rounding or special values.
+    """
+    options = Options(devices.DEFAULT if device is None else device, threads, (*passes,), fast_math)
+    static = listed(static_argnums) + listed(static_argnames)
+    donated = listed(donate_argnums) + listed(donate_argnames)
+
+    def decorate(fun: Callable[..., Any]) -> Jitted:
+        name_of(fun, "jit")
+        convention = Convention(Signature(fun), static, donated, dynamic_axes or {})
+        return Jitted(fun, convention, options, device)
+
+    return decorate if fun is None else decorate(fun)
