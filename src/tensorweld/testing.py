@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from tensorweld._core import dtypes
@@ -27,10 +26,10 @@ __all__ = ["assert_all_close", "check_grads", "check_jvp", "check_vjp", "numeric
 
 _Function = Callable[..., Any]
 _TOLERANCES = {  # relative and absolute
-    dtypes.bfloat16: (1.6e-2, 1e-3),
-    dtypes.float16: (2e-3, 1e-4),
-    dtypes.float32: (1e-5, 1e-6),
-    dtypes.float64: (1e-10, 1e-12),
+    "bfloat16": (1.6e-2, 1e-3),
+    "float16": (2e-3, 1e-4),
+    "float32": (1e-5, 1e-6),
+    "float64": (1e-10, 1e-12),
 }
 
 
@@ -76,7 +75,7 @@ def _compare(
         raise AssertionError(
             f"{title} is {x.dtype} of shape {x.shape}; expected {y.dtype} of shape {y.shape}"
         )
-    relative, absolute = _TOLERANCES.get(dtypes.as_dtype(x.dtype), (0, 0))
+    relative, absolute = _TOLERANCES.get(dtypes.as_dtype(x.dtype).name, (0, 0))
     rtol, atol = relative if rtol is None else rtol, absolute if atol is None else atol
     with np.errstate(all="ignore"):
         a, b = x.astype(np.float64), y.astype(np.float64)
@@ -130,7 +129,7 @@ def _precision(nodes: Sequence[Node]) -> float:
     if not floats or any(map(dtypes.is_half, floats)):
         found = ", ".join(str(x.type) for x in nodes) or "nothing"
         raise DTypeError(f"finite differences need float32 or float64, but found {found}")
-    return max(float(ml_dtypes.finfo(dtype).eps) for dtype in floats)  # type: ignore[no-untyped-call]
+    return max(float(np.finfo(dtype).eps) for dtype in floats)
 
 
 def _random_like(flat: Flat, generator: np.random.Generator) -> Any:

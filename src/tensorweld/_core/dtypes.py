@@ -1,10 +1,13 @@
-"""The element types. They are NumPy's dtype objects, so arrays cross over without translation."""
+"""The element types. They are NumPy's dtype objects, so arrays cross over without translation.
+
+`bfloat16`, and the lists that hold it, are made on first use: importing `ml_dtypes` takes longer
+than importing everything else. Ask `is_bfloat16` where a comparison would load it for nothing.
+"""
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 from tensorweld._core.errors import DTypeError
@@ -22,18 +25,39 @@ uint16: DType = np.dtype("uint16")
 uint32: DType = np.dtype("uint32")
 uint64: DType = np.dtype("uint64")
 float16: DType = np.dtype("float16")
-bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
 float32: DType = np.dtype("float32")
 float64: DType = np.dtype("float64")
 
 SIGNED = (int8, int16, int32, int64)
 UNSIGNED = (uint8, uint16, uint32, uint64)
-FLOATS = (float16, bfloat16, float32, float64)
-ALL = (bool_, *SIGNED, *UNSIGNED, *FLOATS)
+NATIVE = (bool_, *SIGNED, *UNSIGNED, float16, float32, float64)
+bfloat16: DType
+FLOATS: tuple[DType, ...]
+ALL: tuple[DType, ...]
 
-_CANONICAL = {dtype: dtype for dtype in ALL}
+_CANONICAL = {dtype: dtype for dtype in NATIVE}
 # NumPy's `dtype.name` takes microseconds, which shows when every node of a graph asks.
-NAMES = {dtype: dtype.name for dtype in ALL}
+NAMES = {dtype: dtype.name for dtype in NATIVE}
+
+
+def _load_bfloat16() -> DType:
+    global bfloat16, FLOATS, ALL
+    import ml_dtypes
+
+    bfloat16 = np.dtype(ml_dtypes.bfloat16)
+    FLOATS = (float16, bfloat16, float32, float64)
+    ALL = (bool_, *SIGNED, *UNSIGNED, *FLOATS)
+    _CANONICAL[bfloat16], NAMES[bfloat16] = bfloat16, "bfloat16"
+    return bfloat16
+
+
+if not TYPE_CHECKING:  # a type checker would take it to allow any name
+
+    def __getattr__(name: str) -> Any:
+        if name not in ("bfloat16", "FLOATS", "ALL"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        _load_bfloat16()
+        return globals()[name]
 
 
 def as_dtype(spec: Any) -> DType:
@@ -41,7 +65,24 @@ def as_dtype(spec: Any) -> DType:
     try:
         return _CANONICAL[np.dtype(spec).newbyteorder("=")]
     except (KeyError, TypeError):
+        _load_bfloat16()
+    try:
+        return _CANONICAL[np.dtype(spec).newbyteorder("=")]
+    except (KeyError, TypeError):
         raise DTypeError(f"unsupported dtype {spec}; use {', '.join(NAMES.values())}") from None
+
+
+def is_bfloat16(dtype: DType) -> bool:
+    return dtype.kind == "V"
+
+
+def finfo(dtype: DType) -> Any:
+    """The limits of a float dtype. NumPy's own `finfo` does not know bfloat16."""
+    if not is_bfloat16(dtype):
+        return np.finfo(dtype)
+    import ml_dtypes
+
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def kind(dtype: DType) -> str:
@@ -68,7 +109,7 @@ def unsigned_like(dtype: DType) -> DType:
 def short_name(dtype: DType) -> str:
     if dtype == bool_:
         return "bool"
-    return "bf16" if dtype == bfloat16 else f"{dtype.kind}{8 * dtype.itemsize}"
+    return "bf16" if is_bfloat16(dtype) else f"{dtype.kind}{8 * dtype.itemsize}"
 
 
 def extremes(dtype: DType) -> tuple[float, float]:
@@ -84,10 +125,10 @@ def promote(first: DType, second: DType) -> DType:
     """The array API's promotion, and NumPy's where the standard leaves it open."""
     if first == second:
         return first
-    if bfloat16 not in (first, second):
+    if not (is_bfloat16(first) or is_bfloat16(second)):
         return as_dtype(np.promote_types(first, second))
-    other = second if first == bfloat16 else first
-    return bfloat16 if other.itemsize == 1 else as_dtype(np.promote_types(float32, other))
+    half, other = (first, second) if is_bfloat16(first) else (second, first)
+    return half if other.itemsize == 1 else as_dtype(np.promote_types(float32, other))
 
 
 def convert(values: Array, dtype: DType) -> Array:
@@ -96,7 +137,7 @@ def convert(values: Array, dtype: DType) -> Array:
     NumPy leaves those cases to the processor, so its answers differ between machines.
     """
     with np.errstate(all="ignore"):
-        if bfloat16 in (values.dtype, dtype) and values.dtype != dtype:
+        if (is_bfloat16(values.dtype) or is_bfloat16(dtype)) and values.dtype != dtype:
             values = values.astype(float32)
         if not (is_float(values.dtype) and is_integer(dtype)):
             return values.astype(dtype)

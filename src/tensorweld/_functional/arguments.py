@@ -25,7 +25,7 @@ Parts: TypeAlias = "tuple[tuple[Key, trees.Static | trees.Layout], ...]"
 Form: TypeAlias = tuple[dtypes.DType, tuple[int, ...], str | None, bool]
 
 STATIC_ADVICE = "; list it in static_argnums or static_argnames, or mark its dataclass field static"
-_DIRECT = frozenset(dtypes.ALL) - {dtypes.bool_}
+_DIRECT = frozenset(dtypes.NATIVE) - {dtypes.bool_}
 
 
 class ShapeDtypeStruct:
@@ -41,7 +41,7 @@ class ShapeDtypeStruct:
 def host_array(leaf: Any) -> tuple[Array, str | None, bool]:
     """A leaf's values in a supported dtype, its device, and whether it is weak."""
     kind = type(leaf)
-    if kind is np.ndarray and leaf.dtype in _DIRECT:
+    if kind is np.ndarray and (leaf.dtype in _DIRECT or _is_bfloat16(leaf.dtype)):
         return leaf, None, False
     if kind is float:
         return np.array(leaf), None, True
@@ -53,6 +53,10 @@ def host_array(leaf: Any) -> tuple[Array, str | None, bool]:
         return np.array(leaf), None, False
     tensor = as_tensor(leaf, "an argument")
     return materialise([tensor])[0], tensor._node.device, tensor._weak
+
+
+def _is_bfloat16(dtype: dtypes.DType) -> bool:
+    return dtypes.is_bfloat16(dtype) and dtype == dtypes.as_dtype(dtype)  # other voids are refused
 
 
 class Convention:

@@ -48,6 +48,7 @@ class _Traced:
         self.values = dict(zip(self.parameters, self.inputs.nodes, strict=True))
         stand_ins = self.inputs.tree(self.parameters)
         swapped = dict(zip(chosen, [stand_ins] if single else stand_ins, strict=True))
+        self._aux: Any
         with trace:
             result = fun(*(swapped.get(i, args[i]) for i in everything), **(kwargs or {}))
             result, self._aux = self._split(result) if has_aux else (result, None)

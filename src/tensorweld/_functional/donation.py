@@ -30,7 +30,7 @@ class Donated(Tensor):
             "that call's result instead, or donate tensor.copy()"
         )
 
-    _node = property(_refuse, _refuse)  # type: ignore[assignment]
+    _node = property(_refuse, _refuse)
 
     def __repr__(self) -> str:
         return f"Tensor(donated to {self._recipient})"

@@ -122,7 +122,7 @@ class Jitted:
             if not is_array(leaf):
                 as_tensor(leaf, f"{self._title}: {title}", STATIC_ADVICE)
             array, device, weak = host_array(leaf)
-            arrays.append(np.require(array, requirements="CA"))
+            arrays.append(np.require(array, requirements=["C", "A"]))
             forms.append((array.dtype, array.shape, device, weak))
         staged, _, sizes = self._staged(parts, forms)
         if staged is None:

@@ -10,7 +10,7 @@ from tensorweld._core.errors import InputError, ShapeError
 from tensorweld._core.index import Dim
 from tensorweld._functional import trees
 from tensorweld._functional.boundary import Flat, as_tensor
-from tensorweld._functional.signature import Signature, name_of
+from tensorweld._functional.signature import Key, Signature, name_of
 from tensorweld._graph.node import Node, Type
 from tensorweld._graph.walk import dependents, ordered
 from tensorweld._ops import move_axis
@@ -41,7 +41,7 @@ def vmap(
             )
         leaves, layout = trees.flatten((args, kwargs))
         axes = trees.spread((in_axes, 0), layout, _is_none, f"{trace}: in_axes")
-        named = [*enumerate(args), *kwargs.items()]
+        named: list[tuple[Key, Any]] = [*enumerate(args), *kwargs.items()]
         titles = [t for k, x in named for t in trees.titles(trees.flatten(x)[1], signature.title(k))]
         stacks: dict[Node, Node] = {}
         sizes: dict[Dim, str] = {} if axis_size is None else {axis_size: "axis_size"}
