@@ -51,7 +51,9 @@ def calls(jit, asarray, ready):
 def importing(module):
     # The untimed first run leaves bytecode behind, as installing does.
     environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
-    return lambda: subprocess.run([sys.executable, "-c", f"import {module}"], env=environment, check=True)
+    return lambda: subprocess.run(
+        [sys.executable, "-c", f"import {module}"], env=environment, check=True
+    )
 
 
 def main() -> int:

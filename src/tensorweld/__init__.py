@@ -1,13 +1,14 @@
 """An optimising tensor-graph compiler."""
 
 from math import e, inf, nan, pi
+from typing import TYPE_CHECKING
 
-from tensorweld import init, nn, optim
+from tensorweld import init, nn, optim, tree
 from tensorweld._builder.affine import Affine
 from tensorweld._builder.builder import GraphBuilder
 from tensorweld._builder.graph import Graph
+from tensorweld._core.dtypes import bool_ as bool
 from tensorweld._core.dtypes import (
-    bfloat16,
     float16,
     float32,
     float64,
@@ -20,7 +21,6 @@ from tensorweld._core.dtypes import (
     uint32,
     uint64,
 )
-from tensorweld._core.dtypes import bool_ as bool
 from tensorweld._core.errors import (
     DeviceError,
     DTypeError,
@@ -32,6 +32,21 @@ from tensorweld._core.errors import (
     TensorweldError,
     TraceError,
 )
+from tensorweld._functional.arguments import ShapeDtypeStruct
+from tensorweld._functional.custom import custom_jvp, custom_vjp
+from tensorweld._functional.derivatives import (
+    grad,
+    hessian,
+    jacfwd,
+    jacrev,
+    jvp,
+    linearize,
+    value_and_grad,
+    vjp,
+)
+from tensorweld._functional.jit import jit
+from tensorweld._functional.mapping import vmap
+from tensorweld._functional.optimize import optimize
 from tensorweld._runtime.plan import Plan
 from tensorweld._tensor.creation import (
     arange,
@@ -182,6 +197,18 @@ from tensorweld._train.trainer import Trainer
 
 newaxis = None
 
+if TYPE_CHECKING:
+    from tensorweld._core.dtypes import bfloat16
+else:
+
+    def __getattr__(name):
+        if name != "bfloat16":
+            raise AttributeError(f"module 'tensorweld' has no attribute {name!r}")
+        from tensorweld._core.dtypes import bfloat16  # slow to load, and seldom needed
+
+        return bfloat16
+
+
 __all__ = [
     "Affine",
     "DTypeError",
@@ -193,6 +220,7 @@ __all__ = [
     "InputError",
     "Plan",
     "RewriteError",
+    "ShapeDtypeStruct",
     "ShapeError",
     "Tensor",
     "TensorweldError",
@@ -239,6 +267,8 @@ __all__ = [
     "count_nonzero",
     "cumulative_prod",
     "cumulative_sum",
+    "custom_jvp",
+    "custom_vjp",
     "devices",
     "diff",
     "divide",
@@ -263,8 +293,10 @@ __all__ = [
     "full",
     "full_like",
     "gather",
+    "grad",
     "greater",
     "greater_equal",
+    "hessian",
     "hypot",
     "iinfo",
     "imag",
@@ -278,8 +310,13 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "jacfwd",
+    "jacrev",
+    "jit",
+    "jvp",
     "less",
     "less_equal",
+    "linearize",
     "linspace",
     "log",
     "log1p",
@@ -309,6 +346,7 @@ __all__ = [
     "ones",
     "ones_like",
     "optim",
+    "optimize",
     "pad",
     "permute_dims",
     "pi",
@@ -345,6 +383,7 @@ __all__ = [
     "tile",
     "to_device",
     "transpose",
+    "tree",
     "tril",
     "triu",
     "trunc",
@@ -353,8 +392,11 @@ __all__ = [
     "uint32",
     "uint64",
     "unstack",
+    "value_and_grad",
     "var",
     "vecdot",
+    "vjp",
+    "vmap",
     "where",
     "zeros",
     "zeros_like",

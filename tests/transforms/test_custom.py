@@ -4,10 +4,10 @@ import weakref
 
 import numpy as np
 import pytest
+from transforms.helpers import close, random, tensor
 
 import tensorweld as tw
 from tensorweld.testing import assert_all_close, check_grads
-from transforms.helpers import close, random, tensor
 
 
 # Each claims three times its true derivative, at every order, so a lost rule shows.
@@ -110,7 +110,9 @@ def test_correct_rules_of_several_arguments_pass_the_checks(kind, axes):
             lambda op, x, y: (f(op, x, y=y), {"x": x, "y": y, "note": "kept"}),
             lambda op, r, g: (tw.cos(r["x"]) * r["y"] * g[0] + g[1], op(r["x"]) * g[0] + g[1]),
         )
-    args = [random(2, seed=i) if axis is None else random(3, 2, seed=i) for i, axis in enumerate(axes)]
+    args = [
+        random(2, seed=i) if axis is None else random(3, 2, seed=i) for i, axis in enumerate(axes)
+    ]
     check_grads(tw.vmap(functools.partial(f, tw.sin), axes), args)
 
 

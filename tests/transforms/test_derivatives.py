@@ -3,10 +3,11 @@ import itertools
 
 import numpy as np
 import pytest
+from transforms.helpers import close, counted, random, tensor
 
 import tensorweld as tw
+from tensorweld._graph.text import to_text
 from tensorweld.testing import assert_all_close
-from transforms.helpers import close, counted, random, tensor
 
 
 @dataclasses.dataclass
@@ -100,7 +101,8 @@ def _derivative_by(name):
 
 
 @pytest.mark.parametrize(
-    "order", list(itertools.permutations(["jit", "vmap", "optimize", "grad", "jvp", "linearize"], 4))[::5]
+    "order",
+    list(itertools.permutations(["jit", "vmap", "optimize", "grad", "jvp", "linearize"], 4))[::5],
 )
 def test_transforms_compose_in_any_order(order):
     f, count = (lambda x: tw.sin(2 * x)), 0
@@ -117,8 +119,8 @@ def test_optimize_rewrites_lazily_and_keeps_derivatives():
 
     x = tensor([1, 2])
     result = tw.optimize(f)(x)
-    assert "subtract" in tw.dot_graph(result)
-    assert "subtract" not in tw.dot_graph(f(x))
+    assert "subtract" in to_text({"y": result._node})
+    assert "subtract" not in to_text({"y": f(x)._node})
     close(result, -2)
     close(tw.grad(tw.optimize(f))(x), [1, 1])
     close(tw.grad(lambda v: tw.sum(tw.vmap(tw.optimize(f))(v)))(x), [1, 1])

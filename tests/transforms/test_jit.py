@@ -4,10 +4,10 @@ import weakref
 
 import numpy as np
 import pytest
+from transforms.helpers import address, close, counted, random, tensor
 
 import tensorweld as tw
 from tensorweld.testing import assert_all_close
-from transforms.helpers import address, close, counted, random, tensor
 
 F32 = np.arange(6, dtype=np.float32).reshape(2, 3)
 

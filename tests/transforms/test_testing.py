@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from transforms.helpers import random, tensor
 
 import tensorweld as tw
 from tensorweld import testing
-from transforms.helpers import random, tensor
 
 nan, inf = np.nan, np.inf
 

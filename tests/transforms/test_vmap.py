@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
+from transforms.helpers import close, random, tensor
 
 import tensorweld as tw
 from tensorweld.testing import assert_all_close
-from transforms.helpers import close, random, tensor
 
 
 def test_axes_by_argument_and_by_branch():

@@ -40,7 +40,7 @@ _CANONICAL = {dtype: dtype for dtype in NATIVE}
 NAMES = {dtype: dtype.name for dtype in NATIVE}
 
 
-def _load_bfloat16() -> DType:
+def _load_bfloat16() -> None:
     global bfloat16, FLOATS, ALL
     import ml_dtypes
 
@@ -48,7 +48,6 @@ def _load_bfloat16() -> DType:
     FLOATS = (float16, bfloat16, float32, float64)
     ALL = (bool_, *SIGNED, *UNSIGNED, *FLOATS)
     _CANONICAL[bfloat16], NAMES[bfloat16] = bfloat16, "bfloat16"
-    return bfloat16
 
 
 if not TYPE_CHECKING:  # a type checker would take it to allow any name

@@ -42,7 +42,9 @@ def vmap(
         leaves, layout = trees.flatten((args, kwargs))
         axes = trees.spread((in_axes, 0), layout, _is_none, f"{trace}: in_axes")
         named: list[tuple[Key, Any]] = [*enumerate(args), *kwargs.items()]
-        titles = [t for k, x in named for t in trees.titles(trees.flatten(x)[1], signature.title(k))]
+        titles = [
+            t for k, x in named for t in trees.titles(trees.flatten(x)[1], signature.title(k))
+        ]
         stacks: dict[Node, Node] = {}
         sizes: dict[Dim, str] = {} if axis_size is None else {axis_size: "axis_size"}
         for position, (leaf, axis, title) in enumerate(zip(leaves, axes, titles, strict=True)):

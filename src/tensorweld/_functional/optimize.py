@@ -49,7 +49,9 @@ def optimize(
         # Rewrites keep values, but may drop a stop_gradient or move a kink.
         marker = Custom(name, 0, _as_written)
         pairs = zip(better, written, strict=True)
-        return outputs.tree([marker(StopGradient()(y), x) if is_float(y.dtype) else y for y, x in pairs])
+        return outputs.tree(
+            [marker(StopGradient()(y), x) if is_float(y.dtype) else y for y, x in pairs]
+        )
 
     return optimized
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tensorweld._core import dtypes
-from tensorweld._core.dtypes import DType, bfloat16, float16, float32, float64, uint16, uint32
+from tensorweld._core.dtypes import DType, float16, float32, float64, uint16, uint32
 from tensorweld._loops import maths
 from tensorweld._loops.ir import Register
 
@@ -28,10 +28,12 @@ def cast(x: Register, dtype: DType) -> Register:
         return x
     if dtypes.is_half(x.dtype):
         bits = x.bits_as(uint16).to(uint32)
-        return cast((bits << 16).bits_as(float32) if x.dtype == bfloat16 else _widen(bits), dtype)
+        return cast(
+            (bits << 16).bits_as(float32) if dtypes.is_bfloat16(x.dtype) else _widen(bits), dtype
+        )
     if dtype == dtypes.bool_:
         return x.differs(0)
-    if dtype == bfloat16:
+    if dtypes.is_bfloat16(dtype):
         return _to_bfloat16(x.to(float32))
     if dtype == float16:
         return _to_float16(_rounded_to_odd(x) if x.dtype == float64 else x.to(float32))
@@ -56,7 +58,7 @@ def _widen(bits: Register) -> Register:
 def _to_bfloat16(x: Register) -> Register:
     bits = x.bits_as(uint32)
     rounded = bits + 0x7FFF + (bits >> 16 & 1)
-    return (x.equals(x).choose(rounded, bits | 0x400000) >> 16).to(uint16).bits_as(bfloat16)
+    return (x.equals(x).choose(rounded, bits | 0x400000) >> 16).to(uint16).bits_as(dtypes.bfloat16)
 
 
 def _to_float16(x: Register) -> Register:

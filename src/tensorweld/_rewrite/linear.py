@@ -9,8 +9,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import ml_dtypes
-
 from tensorweld._core import dtypes
 from tensorweld._graph.node import Node
 from tensorweld._graph.walk import ordered
@@ -94,7 +92,7 @@ def _flat(nest: Sequence[Node], new: dict[Node, Node]) -> Node | None:
             terms[new[x]] = terms.get(new[x], 0.0) + weight
         else:
             offset += weight * number
-    limits = ml_dtypes.finfo(top.dtype)  # type: ignore[no-untyped-call]
+    limits = dtypes.finfo(top.dtype)
     numbers = [abs(number) for number in (offset, *terms.values()) if number]
     if not all(float(limits.tiny) <= number <= float(limits.max) for number in numbers):
         return None  # the merged factor would overflow or vanish where the separate ones did not

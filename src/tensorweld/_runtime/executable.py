@@ -16,6 +16,7 @@ from tensorweld._graph.walk import ordered
 from tensorweld._ops import Data, Parameter
 from tensorweld._rewrite.optimise import optimise
 from tensorweld._runtime import devices
+from tensorweld._transforms.custom import without_markers
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Executable:
     ) -> None:
         self.written, self.options = tuple(outputs), options
         self.rules: list[str] = []
+        outputs = without_markers(outputs)
         # The oracle runs the graph as written, unless it is asked to show a rule's effect.
         if options.device != "reference" or options.passes or options.fast_math:
             outputs, self.rules = optimise(outputs, options.passes, options.fast_math)

@@ -11,6 +11,7 @@ from tensorweld._core.dtypes import Array
 from tensorweld._graph.node import Node, Op, Type
 from tensorweld._graph.walk import ordered
 from tensorweld._runtime.executable import Executable, Options
+from tensorweld._transforms.custom import without_markers
 
 # A step is an operation, or the type of a stored array, and the positions of its inputs.
 Step: TypeAlias = tuple[Hashable, tuple[int, ...]]
@@ -20,7 +21,7 @@ def run(roots: Sequence[Node], device: str) -> list[Array]:
     positions: dict[Node, int] = {}
     steps: list[Step] = []
     arrays: list[Array] = []
-    for node in ordered(roots):
+    for node in ordered(roots := without_markers(roots)):  # each call's marker is a new op
         positions[node] = len(steps)
         if isinstance(node.op, ops.Data):
             arrays.append(node.op.array)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from tensorweld._core import dtypes
@@ -108,7 +107,7 @@ def finfo(type: Any, /) -> FloatInfo:
     dtype = _dtype_of(type)
     if not dtypes.is_float(dtype):
         raise DTypeError(f"finfo takes a float dtype, not {dtype}; use iinfo for integers")
-    info = ml_dtypes.finfo(dtype)
+    info = dtypes.finfo(dtype)
     eps, high, tiny = float(info.eps), float(info.max), float(info.smallest_normal)
     return FloatInfo(info.bits, eps, high, -high, tiny, dtype)
 
@@ -146,7 +145,7 @@ class NamespaceInfo:
     def dtypes(self, *, device: str | None = None, kind: Any = None) -> dict[str, DType]:
         """The standard's dtypes by name. It has no names for the two half floats."""
         registry.checked(device or registry.DEFAULT)
-        standard = [dtype for dtype in dtypes.ALL if not dtypes.is_half(dtype)]
+        standard = [dtype for dtype in dtypes.NATIVE if not dtypes.is_half(dtype)]
         return {dtype.name: dtype for dtype in standard if kind is None or isdtype(dtype, kind)}
 
 

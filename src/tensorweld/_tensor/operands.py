@@ -21,7 +21,8 @@ from tensorweld._runtime import devices
 class Lazy:
     """The state of a tensor: the node that it stands for now.
 
-    A weak tensor is a float64 scalar that takes the other operand's dtype, as a Python float does.
+    A weak tensor is a float64 or int64 scalar that takes the other operand's dtype, as a Python
+    number does.
     """
 
     def __init__(self, node: Node, weak: bool = False) -> None:
@@ -39,7 +40,7 @@ _DEFAULTS = {"b": dtypes.bool_, "i": dtypes.int64, "f": dtypes.float64}
 def scalar_kind(x: object) -> str | None:
     """The kind of an operand that has no dtype of its own, and None for any other."""
     if isinstance(x, Lazy):
-        return "f" if x._weak else None
+        return x._node.dtype.kind if x._weak else None
     if isinstance(x, np.generic):
         return None
     if isinstance(x, int | Index):

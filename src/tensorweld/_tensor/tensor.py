@@ -23,6 +23,7 @@ from tensorweld._tensor.operands import Lazy, Operand, placed, scalar_kind, stor
 API_VERSION = "2024.12"
 _API_VERSIONS = (None, "2021.12", "2022.12", "2023.12", API_VERSION)
 _OPERANDS = (Lazy, int, float, Index, np.ndarray, np.generic, list, tuple)
+_WEAK = (dtypes.float64, dtypes.int64)
 _DLPACK_HOST = (1, 0)
 
 Operator = Callable[["Tensor", Operand], "Tensor"]
@@ -33,7 +34,7 @@ def _operator(function: operators.Binary, reflected: bool = False) -> Operator:
         if not isinstance(other, _OPERANDS):
             return NotImplemented  # type: ignore[no-any-return]
         node = function(other, self) if reflected else function(self, other)
-        weak = self._weak and scalar_kind(other) is not None and node.dtype == dtypes.float64
+        weak = self._weak and scalar_kind(other) is not None and node.dtype in _WEAK
         return Tensor(node, weak)
 
     return method
@@ -215,7 +216,7 @@ class Tensor(Lazy):
         copy: bool | None = None,
     ) -> Any:
         """Export a copy: a consumer may ignore the mark that says that memory is read-only."""
-        if self.dtype == dtypes.bfloat16:
+        if dtypes.is_bfloat16(self.dtype):
             raise BufferError("bfloat16 cannot be exported; use astype, or bitcast it to int16")
         array: Any = self.__array__(copy=copy)
         return array.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device)
@@ -275,7 +276,7 @@ class Tensor(Lazy):
             (array,) = materialise([self])
         except TraceError:
             return f"Tensor({self._node.type}{device})"
-        shown = array.astype(np.float32) if self.dtype == dtypes.bfloat16 else array
+        shown = array.astype(np.float32) if dtypes.is_bfloat16(self.dtype) else array
         text = np.array2string(shown, separator=", ", prefix="Tensor(")
         shape = f", shape={self.shape}" if not array.size else ""
         return f"Tensor({text}{shape}, dtype={self.dtype}{device})"

@@ -8,8 +8,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import ml_dtypes
-
 from tensorweld._core import dtypes
 from tensorweld._core.index import Dim
 from tensorweld._graph.node import Node
@@ -92,7 +90,7 @@ def _squeezed(node: Node) -> list[Dim]:
 
 def _counts_exactly(dtype: dtypes.DType, size: int) -> bool:
     if dtypes.is_float(dtype):
-        return bool(size <= 2 ** ml_dtypes.finfo(dtype).nmant)  # type: ignore[no-untyped-call]
+        return bool(size <= 2 ** dtypes.finfo(dtype).nmant)
     return size - 1 <= dtypes.extremes(dtype)[1]
 
 
