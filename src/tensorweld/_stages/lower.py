@@ -131,6 +131,10 @@ class _Lowering:
             combine = _combine("add", node)
             if isinstance(value, Apply) and value.name == "where" and value.operands[0] is guard:
                 value = value.operands[1]
+        elif table.shape[op.shared] == 1 and guard is TRUE:
+            # Every id names the one row, so the store would look plain. Only the last stays.
+            for position, size in zip(index[op.shared :], ids.shape[op.shared :], strict=False):
+                guard = apply("and", dtypes.bool_, guard, holds(position + 1 - size))
         value = Rewriter({guard: TRUE}).value(value)
         self._emit(op.name, axes, Store(buffer, ravel(place, node.shape), value, combine, guard))
 

@@ -1,0 +1,42 @@
+"""Programs on which the fuzzer once found a fault, each at its smallest."""
+
+import numpy as np
+import pytest
+
+from fuzz.graphs import SYMBOLS, Case, Pool
+from fuzz.run import fault_in_case
+from tensorweld import _ops as ops
+from tensorweld._core.dtypes import float32, int32
+
+N, M = SYMBOLS
+n, m = N.index, M.index
+
+
+class Program:
+    def __init__(self):
+        self.pool = Pool(0, large=False)
+        self.pool.oddness, self.pool.whole = 0, False
+
+    def sized(self, n=0, m=0):
+        self.pool.sizes = {N: n, M: m}
+        return self
+
+    def input(self, *shape, dtype=float32):
+        return self.pool.given(shape, self.pool.array(shape, np.dtype(dtype)))
+
+    def check(self, *outputs, threads=1, donations=None):
+        case = Case(self.pool.values, list(outputs), self.pool.sizes, donations or {}, threads)
+        assert fault_in_case(case, "cpu") is None
+
+
+@pytest.fixture
+def p():
+    return Program().sized()
+
+
+@pytest.mark.parametrize(("picks", "size"), [((4,), 0), ((n, 3), 5), ((n,), 0)])
+@pytest.mark.parametrize("masked", [False, True])
+def test_overwriting_the_only_row_many_times(p, picks, size, masked):
+    p.sized(n=size)
+    ids, rows = p.input(9, *picks, dtype=int32), p.input(9, *picks, 2)
+    p.check(ops.ScatterSet(1, masked)(p.input(9, 1, 2), ids, rows))
