@@ -11,7 +11,7 @@ import typer
 
 from tensorweld import TensorweldError
 
-from . import data, evaluate
+from . import data, demo, evaluate, train
 
 # What bad input or a lacking machine raises. Anything else is a bug and keeps its traceback.
 USER_ERRORS = (TensorweldError, ValueError, OSError, ImportError, IndexError, MemoryError)
@@ -23,6 +23,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command("demo")(demo.demo)
+app.command("train")(train.train)
 app.add_typer(data.app, name="data")
 app.command("eval")(evaluate.evaluate)
 

@@ -1,51 +1,88 @@
-"""Training data for chess engines' networks, and the export that an engine loads."""
+"""Chess engines' networks: their data, their training, and the export that an engine loads."""
 
-from ._errors import ChessError, DataError, QuantisationError, QuantisationWarning
+from . import schedules
+from ._board import Board, from_numpy
+from ._checkpoints import Checkpoint, LogRow, load_checkpoint
+from ._errors import (
+    ChessError,
+    DataError,
+    DivergedError,
+    QuantisationError,
+    QuantisationWarning,
+    TrainingWarning,
+)
 from ._export import SaveEntry, quantise, save_quantised, standard_save_list, warn_of_overflow
+from ._features import FeatureSet, OutputBuckets, chess768, king_buckets, material_count
 from ._fen import from_fens, to_fens
 from ._filters import FORMATS, Counts, Filter, default_filter
 from ._inference import QuantisedNetwork
+from ._networks import NETWORKS, Network, fake_quantise, perspective_network, standard_network
 from ._optimiser_state import OptimiserState, load_optimiser_state, save_optimiser_state
 from ._positions import Positions
 from ._readers.detect import detect_format
 from ._reading import Dataset, open_bulletformat
+from ._recipe import OPTIMISERS, Model, Recipe
 from ._records import RECORD, to_boards
 from ._sample import Sample, load_sample
 from ._stream import Stream
 from ._tools import Summary, convert, interleave, shuffle, summarise
+from ._training import TrainingResult, train
 
 __all__ = [
     "FORMATS",
+    "NETWORKS",
+    "OPTIMISERS",
     "RECORD",
+    "Board",
+    "Checkpoint",
     "ChessError",
     "Counts",
     "DataError",
     "Dataset",
+    "DivergedError",
+    "FeatureSet",
     "Filter",
+    "LogRow",
+    "Model",
+    "Network",
     "OptimiserState",
+    "OutputBuckets",
     "Positions",
     "QuantisationError",
     "QuantisationWarning",
     "QuantisedNetwork",
+    "Recipe",
     "Sample",
     "SaveEntry",
     "Stream",
     "Summary",
+    "TrainingResult",
+    "TrainingWarning",
+    "chess768",
     "convert",
     "default_filter",
     "detect_format",
+    "fake_quantise",
     "from_fens",
+    "from_numpy",
     "interleave",
+    "king_buckets",
+    "load_checkpoint",
     "load_optimiser_state",
     "load_sample",
+    "material_count",
     "open_bulletformat",
+    "perspective_network",
     "quantise",
     "save_optimiser_state",
     "save_quantised",
+    "schedules",
     "shuffle",
+    "standard_network",
     "standard_save_list",
     "summarise",
     "to_boards",
     "to_fens",
+    "train",
     "warn_of_overflow",
 ]

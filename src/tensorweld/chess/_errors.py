@@ -39,3 +39,11 @@ class QuantisationError(ChessError):
 
 class QuantisationWarning(UserWarning):
     """The weight limits allow values that the save list cannot hold."""
+
+
+class DivergedError(ChessError):
+    """Training met a loss or a weight that is not finite."""
+
+
+class TrainingWarning(UserWarning):
+    """Something went wrong that a training run can go on without."""

@@ -207,7 +207,7 @@ class Sieve:
             yield f"rejected by {name_of(function)}", ~keep
 
 
-def name_of(function: Keep) -> str:
+def name_of(function: object) -> str:
     return str(getattr(function, "__name__", type(function).__name__))
 
 

@@ -1,0 +1,66 @@
+"""`tensorweld demo`."""
+
+from __future__ import annotations
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from .evaluate import START
+from .messages import plain_warnings
+
+POSITIONS = {
+    "the starting position": START,
+    "a queen up": START.replace("rnbqkbnr", "rnb1kbnr"),
+    "a rook down": START.replace("RNBQKBNR w KQ", "1NBQKBNR w K"),
+}
+
+
+def demo(
+    out: Annotated[Path, Option(help="The folder to write to.")] = Path("tensorweld-demo"),
+    device: Annotated[str, Option(help="Where to train.")] = "cpu",
+    threads: Annotated[int | None, Option(help="How many threads [every core].")] = None,
+) -> None:
+    """Train a small chess network on the positions that come with tensorweld."""
+    from tensorweld import chess
+
+    export, drawing = out / "quantised.bin", out / "graph.dot"
+    for path in () if any(out.glob("demo-*/checkpoint.json")) else (export, drawing):
+        if path.exists():
+            raise FileExistsError(f"{path} is not from an earlier demo; choose another --out")
+    sample = chess.load_sample()
+    print(
+        f"A (768 -> 128)x2 -> 1 network learns from {len(sample.training):,} positions of "
+        f"Stockfish self-play; {len(sample.held_out):,} from other games are held out."
+    )
+    recipe = chess.Recipe(
+        batches=44,
+        batch_size=4096,
+        lr=chess.schedules.CosineDecay(3e-4, 5e-5),
+        wdl=0.0,
+        optimiser=replace(chess.OPTIMISERS["adamw"], weight_decay=1.0),  # the sample is small
+    )
+    with plain_warnings():
+        result = chess.train(
+            chess.standard_network("small", name="demo"),
+            sample.training,
+            out,
+            recipe,
+            validation=sample.held_out,
+            overwrite=True,
+            device=device,
+            threads=threads,
+        )
+    shutil.copyfile(result.checkpoint / export.name, export)
+    drawing.write_text(result.model.graph.dot(), encoding="utf-8")
+    first, last = result.log[0], result.log[-1]
+    print(f"training loss went from {first.loss:.6f} to {last.loss:.6f}")
+    print(f"held-out loss went from {first.validation_loss:.6f} to {last.validation_loss:.6f}")
+    scores = chess.QuantisedNetwork(export).evaluate(list(POSITIONS.values()))
+    for name, score in zip(POSITIONS, scores, strict=True):
+        print(f"{score:+6d} centipawns: {name}")
+    print(f"wrote {export}, {drawing} and {out / 'demo.loss.svg'}")
+    print(f"try: tensorweld eval {export} startpos")

@@ -1,0 +1,99 @@
+"""`tensorweld train`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Context, Option
+
+from .messages import plain_warnings
+
+Count = int | None
+Text = str | None
+Switch = bool | None
+
+
+def train(
+    context: Context,
+    data: Annotated[
+        list[Path] | None, Argument(help="Data files in any formats, or a .toml file of settings.")
+    ] = None,
+    config: Annotated[Path | None, Option(help="A TOML file; flags override it.")] = None,
+    out: Annotated[Path | None, Option(help="Folder for checkpoints [checkpoints].")] = None,
+    net: Annotated[Text, Option(help="small, wide, kings or deep [small].")] = None,
+    name: Annotated[Text, Option(help="Names the checkpoints [the net's name].")] = None,
+    hidden: Annotated[Count, Option(help="First layer's width [small: 128, else 1024].")] = None,
+    activation: Annotated[Text, Option(help="screlu or crelu [screlu].")] = None,
+    superbatches: Annotated[Count, Option(help="The last superbatch [10].")] = None,
+    batches: Annotated[
+        Count, Option(help="Batches in a superbatch [one pass over the data, 32 to 6104].")
+    ] = None,
+    batch_size: Annotated[Count, Option(help="Positions in a batch [16384].")] = None,
+    lr: Annotated[
+        Text, Option(help="Learning rate, or a schedule like 'CosineDecay(1e-3, 1e-5)' [0.001].")
+    ] = None,
+    wdl: Annotated[
+        Text, Option(help="Weight of the game's result, or a schedule like 'Linear(0, 0.5)' [0.2].")
+    ] = None,
+    optimiser: Annotated[Text, Option(help="adamw, radam or ranger [adamw].")] = None,
+    seed: Annotated[Count, Option(help="For the weights and the data's order [0].")] = None,
+    eval_scale: Annotated[float | None, Option(help="The score at an output of 1 [400].")] = None,
+    win_rate: Annotated[Switch, Option(help="Use Stockfish's win-rate model.")] = None,
+    three_way: Annotated[Switch, Option(help="Predict loss, draw and win.")] = None,
+    quantisation_aware: Annotated[Switch, Option(help="Train on rounded weights.")] = None,
+    validation: Annotated[
+        list[Path] | None, Option(help="Held-out data; repeat for several files.")
+    ] = None,
+    validation_size: Annotated[Count, Option(help="The most of it to use [1000000].")] = None,
+    save_every: Annotated[Count, Option(help="Superbatches between checkpoints [10].")] = None,
+    resume: Annotated[Switch, Option("--resume", help="Go on from the newest checkpoint.")] = None,
+    overwrite: Annotated[Switch, Option("--overwrite", help="Replace an earlier run.")] = None,
+    start_from: Annotated[
+        Path | None, Option(help="Begin with a checkpoint's weights, ours or bullet's.")
+    ] = None,
+    bullet_state: Annotated[Switch, Option(help="Also save bullet's optimiser_state.")] = None,
+    format: Annotated[Text, Option(help="The data's format [detected].")] = None,
+    no_filter: Annotated[Switch, Option("--no-filter", help="Keep every position.")] = None,
+    skip_bad: Annotated[Switch, Option("--skip-bad", help="Count corrupt data and go on.")] = None,
+    buffer_size: Annotated[Count, Option(help="Positions shuffled together [1000000].")] = None,
+    device: Annotated[Text, Option(help="Where to train [cpu].")] = None,
+    threads: Annotated[Count, Option(help="How many threads [every core].")] = None,
+    quiet: Annotated[Switch, Option("--quiet", help="Print only warnings and errors.")] = None,
+) -> None:
+    """Train a chess network, and export it as OUT/<net>-<superbatch>/quantised.bin."""
+    from .settings import gathered
+
+    with plain_warnings():
+        _run(gathered(context.params))
+
+
+def _run(settings: dict[str, Any]) -> None:
+    from dataclasses import fields, replace
+
+    from tensorweld import chess
+
+    def some(*names: str) -> dict[str, Any]:
+        return {name: settings[name] for name in names if name in settings}
+
+    def dataset(paths: list[Path]) -> chess.Dataset:
+        rules = {
+            format: replace(
+                chess.Filter() if settings.get("no_filter") else chess.default_filter(format),
+                **settings.get("filter", {}),
+            )
+            for format in chess.FORMATS
+        }
+        return chess.Dataset(paths, filter=rules, **some("format", "skip_bad", "seed"))
+
+    if not settings.get("data"):
+        raise ValueError("name the data files to train on; `tensorweld train --help` says how")
+    design = some("hidden", "name", "activation", "three_way", "quantisation_aware")
+    chess.train(
+        chess.standard_network(settings.get("net", "small"), **design),
+        dataset(settings["data"]),
+        settings.get("out", "checkpoints"),
+        chess.Recipe(**some(*(field.name for field in fields(chess.Recipe)))),
+        validation=dataset(settings["validation"]) if settings.get("validation") else None,
+        **some("start_from", "resume", "overwrite", "bullet_state", "device", "threads", "quiet"),
+    )

@@ -1,0 +1,169 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from tensorweld import chess
+from tensorweld._cli.main import main
+
+TINY = "--hidden 8 --batches 4 --batch-size 64 --superbatches 2"
+SETTINGS = """
+data = ["../games.bf"]   # relative to this file
+out = "runs"
+hidden = 8
+batches = 4
+batch-size = 64
+superbatches = 2
+lr = "Step(0.01, 0.5, 1)"
+wdl = 1
+
+[optimiser]
+kind = "radam"
+betas = [0.8, 0.9]
+per_tensor.l1b = { weight_limits = [0, 0] }
+
+[filter]
+max_eval = 300
+"""
+
+
+@pytest.fixture(scope="module")
+def records():
+    return chess.load_sample().training[:50_000:50].copy()
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch, records):
+    monkeypatch.chdir(tmp_path)
+    records.tofile("games.bf")
+    Path("settings").mkdir()
+
+    def run(command):
+        with pytest.raises(SystemExit) as exit:
+            main(command.split())
+        return exit.value.code, *capsys.readouterr()
+
+    return run
+
+
+def contents(folder):
+    files = (path for path in Path(folder).rglob("*") if path.is_file() and path.suffix != ".lock")
+    return {path.relative_to(folder): path.read_bytes() for path in files}
+
+
+@pytest.mark.parametrize("net", chess.NETWORKS)
+def test_each_network_trains_and_exports(run, net):
+    code, out, errors = run(f"train games.bf --net {net} {TINY} --validation games.bf --out runs")
+    assert (code, errors) == (0, "")
+    assert all(word in out for word in ("held-out loss", "positions/s", "left", "limit:"))
+    assert "\x1b" not in out
+    assert Path(f"runs/{net}-2/quantised.bin").stat().st_size % 64 == 0
+
+
+def test_the_length_of_a_superbatch_follows_the_data(run):
+    out = run("train games.bf --hidden 8 --batch-size 20 --superbatches 1")[1]
+    assert "50 batches (from the data's size)" in out
+    assert run("eval checkpoints/small-1 startpos")[0] == 0
+
+
+def test_a_book_trains_on_results_alone(run):
+    Path("book.epd").write_text("4k3/8/8/8/8/8/4P3/4K2R b - - 3 40 [1.0]\n" * 9)
+    assert "wdl 1.0" in run(f"train book.epd {TINY}")[1]
+    assert run(f"train book.epd {TINY} --wdl 0.5 --overwrite")[2].startswith("warning: a book")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_of_settings_under_flags(run, records, encoding):
+    Path("settings/run.toml").write_text(SETTINGS, encoding, newline="\r\n")
+    code, out, _ = run("train settings/run.toml --superbatches 3")
+    assert code == 0
+    assert "dropped: score of ±300" in out
+    checkpoint = chess.load_checkpoint("settings/runs/small-3")
+    assert [(row.lr, row.wdl) for row in checkpoint.log] == [(0.01, 1), (0.005, 1), (0.0025, 1)]
+    assert (checkpoint.settings["optimiser"], checkpoint.weights["l1b"]) == ("RAdam", 0)
+    assert "nothing to do" in run("train --config settings/run.toml --superbatches 3 --resume")[1]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("hidden", "hiden", "unknown key 'hiden'; did you mean 'hidden'?"),
+        ("betas", "momentum", "unknown key 'optimiser.momentum'"),
+        ("max_eval", "max_score", "unknown key 'filter.max_score'"),
+        ("weight_limits", "limits", "unknown key 'optimiser.per_tensor.l1b.limits'"),
+        ("hidden = 8", "hidden = true", "hidden must be a whole number"),
+        ("hidden = 8", "hidden = 8,0", "line 4"),
+        ("hidden = 8", "batch_size = 8", "batch_size is given twice"),
+        ("[0.8, 0.9]", "0.8", "optimiser.betas must be a list of numbers"),
+        ('"runs"', r'"new\top"', "single quotes"),
+        ("radam", "sgd", "no optimiser 'sgd'"),
+    ],
+)
+def test_mistakes_in_the_file_are_named(run, old, new, message):
+    Path("settings/run.toml").write_text(SETTINGS.replace(old, new))
+    code, _, errors = run("train settings/run.toml")
+    assert (code, errors.count("\n")) == (1, 1)
+    assert "run.toml" in errors
+    assert message in errors
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("", "name the data files"),
+        ("absent.bf", "absent.bf"),
+        ("empty.bf", "empty.bf"),
+        ("cut.bf", "cut.bf"),
+        ("games.bf --validation cut.bf", "cut.bf"),
+        ("games.bf --net huge", "small, wide"),
+        ("games.bf --net deep --hidden 7", "even"),
+        ("games.bf --name ../up", "file names"),
+        ("games.bf --batch-size 0", "batch_size"),
+        ("games.bf --lr quick", "lr: cannot read 'quick'"),
+        ("games.bf --wdl Linear(0,2)", "wdl must be from 0 to 1"),
+        ("games.bf --device tpu", "tpu"),
+        ("games.bf --threads 0", "threads"),
+        ("games.bf --out games.bf", "is a file"),
+        ("games.bf --resume --overwrite", "choose one"),
+    ],
+)
+def test_bad_input_gets_one_line_and_leaves_nothing(run, records, arguments, message):
+    Path("empty.bf").touch()
+    Path("cut.bf").write_bytes(records.tobytes()[:-5])
+    code, _, errors = run(f"train {arguments}")
+    assert (code, errors.count("\n")) == (1, 1)
+    assert message in errors
+    assert not Path("checkpoints").exists()
+
+
+def test_a_run_that_is_killed_and_interrupted_ends_with_the_same_bytes(run):
+    command = (
+        "train games.bf --hidden 8 --batches 7 --batch-size 64 --superbatches 40 --save-every 1"
+    )
+    assert run(f"{command} --out alone")[0] == 0
+    stops = ["kill", "kill"] if os.name == "nt" else ["kill", "interrupt", "kill"]
+    for number, stop in enumerate(stops):
+        words = [sys.executable, "-m", "tensorweld", *command.split(), "--out", "hit", "--resume"]
+        with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+            next((line for line in process.stdout if line.startswith(b"superbatch")), None)
+            time.sleep(0.002 * number)
+            process.kill() if stop == "kill" else process.send_signal(signal.SIGINT)
+            assert b"Traceback" not in process.communicate()[1]
+    assert run(f"{command} --out hit --resume")[0] == 0
+    assert contents("hit") == contents("alone")
+
+
+def test_the_demo_learns_and_spares_other_files(run):
+    Path("quantised.bin").write_text("mine")
+    assert (run("demo --out .")[0], Path("quantised.bin").read_text()) == (1, "mine")
+    assert run("demo --out demo")[0] == 0
+    log = chess.load_checkpoint(next(Path("demo").glob("demo-*"))).log
+    assert log[-1].loss < 0.7 * log[0].loss
+    assert log[-1].validation_loss < 0.8 * log[0].validation_loss
+    assert Path("demo/graph.dot").read_text().startswith("digraph")
+    queen_up = "rnb1kbnr/pppppppp/8/8/8/8/PPPPPPPP/RNBQKBNR w KQkq - 0 1"
+    assert chess.QuantisedNetwork("demo/quantised.bin").evaluate(queen_up)[0] > 200
