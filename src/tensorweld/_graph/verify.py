@@ -27,6 +27,6 @@ def fault_in_graph(roots: Sequence[Node]) -> str | None:
             return f"{node} cannot be built: {error}"
         if (fresh.type, fresh.device) != (node.type, node.device):
             return f"{node} on {node.device} should be {fresh.type} on {fresh.device}"
-        if node.op(*node.inputs) is not node:
+        if node.inputs and node.op(*node.inputs) is not node:
             return f"{node} is a copy of another node"
     return None
