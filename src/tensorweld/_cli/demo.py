@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import shutil
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -25,7 +24,7 @@ def demo(
     threads: Annotated[int | None, Option(help="How many threads [every core].")] = None,
 ) -> None:
     """Train a small chess network on the positions that come with tensorweld."""
-    from tensorweld import chess
+    from tensorweld import chess, optim
 
     export, drawing = out / "quantised.bin", out / "graph.dot"
     for path in () if any(out.glob("demo-*/checkpoint.json")) else (export, drawing):
@@ -36,12 +35,14 @@ def demo(
         f"A (768 -> 128)x2 -> 1 network learns from {len(sample.training):,} positions of "
         f"Stockfish self-play; {len(sample.held_out):,} from other games are held out."
     )
+    # Strong decay, since the network has a weight for every two positions of the sample.
+    optimiser = optim.AdamW(weight_decay=1.0, bias_correction=False, weight_limits=(-1.98, 1.98))
     recipe = chess.Recipe(
         batches=44,
         batch_size=4096,
         lr=chess.schedules.CosineDecay(3e-4, 5e-5),
         wdl=0.0,
-        optimiser=replace(chess.OPTIMISERS["adamw"], weight_decay=1.0),  # the sample is small
+        optimiser=optimiser,
     )
     with plain_warnings():
         result = chess.train(
