@@ -258,11 +258,16 @@ class TestDonation:
             np.from_dlpack,
         ],
     )
-    def test_whatever_shares_the_buffer_keeps_its_values(self, bump, share):
-        for x in (tw.asarray([1.0, 2.0]), bump(np.array([0.0, 1.0]))):
-            other = share(x)
-            close(bump(x), [2, 3])
-            close(other, [1, 2])
+    def test_whatever_shares_the_buffer_keeps_its_values(self, bump, share, device):
+        fresh = tw.jit(lambda x: x - 1, device=device)
+        for size in (2, 5_000, 50_000):  # results of these sizes are allocated in different ways
+            values = np.arange(float(size))
+            for x in (tw.asarray(values), fresh(values + 1)):
+                other = share(x)
+                close(bump(x), values + 1)
+                close(other, values)
+            alone = fresh(values)
+            assert address(alone) == address(bump(alone))
 
     def test_a_compiled_closure_keeps_its_values(self, bump, device):
         x = tw.asarray([1.0, 2.0])

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from tensorweld._builder.entry import Entry
 from tensorweld._builder.inputs import Batch, Input
 from tensorweld._builder.weights import Store, Weight
+from tensorweld._core.caching import cached_property
 from tensorweld._core.dtypes import Array
 from tensorweld._core.errors import GraphError
 from tensorweld._graph.dot import to_dot

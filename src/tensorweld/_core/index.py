@@ -10,10 +10,10 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
 from typing import Any, ClassVar, NoReturn, Self, TypeAlias
 from weakref import WeakValueDictionary
 
+from tensorweld._core.caching import cached_property
 from tensorweld._core.errors import TraceError
 
 LARGEST = 2**62  # stands for "no known bound"

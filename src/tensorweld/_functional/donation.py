@@ -44,8 +44,9 @@ def _references(nodes: list[Node], position: int) -> tuple[int, ...]:
     base = node.op.array.base
     if base is None:
         return counts
-    owns = type(base) is np.ndarray and base.base is None and base.flags.owndata
-    return (*counts, sys.getrefcount(base)) if owns else ()
+    # NumPy points a view at the array that holds the memory, not at the one that it was cut from.
+    is_root = type(base) is np.ndarray and not isinstance(base.base, np.ndarray)
+    return (*counts, sys.getrefcount(base)) if is_root else ()
 
 
 def _unshared(make: Callable[[], Array]) -> tuple[int, ...]:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Protocol
 
+from tensorweld._core.caching import cached_property
 from tensorweld._core.dtypes import Array
 from tensorweld._graph.node import Node, Sizes
 from tensorweld._graph.walk import ordered

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
+from tensorweld._core.caching import cached_property
 from tensorweld._core.dtypes import Array
 from tensorweld._core.errors import GraphError
 from tensorweld._core.index import known, never_negative

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from typing import NamedTuple, TextIO
 
+from tensorweld._core.caching import cached_property
 from tensorweld._core.dtypes import Array
 from tensorweld._core.errors import InputError
 from tensorweld._graph.dot import side_by_side, to_dot

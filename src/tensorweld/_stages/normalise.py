@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import hashlib
 from dataclasses import dataclass, fields
-from functools import cached_property
 from typing import NamedTuple
 
 from tensorweld import _ops as ops
 from tensorweld._core import dtypes
+from tensorweld._core.caching import cached_property
 from tensorweld._core.index import Dim, Index, Symbol, bounds, known, maximum
 from tensorweld._graph.node import Node, Sizes
 from tensorweld._graph.program import Program

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
+from tensorweld._core.caching import cached_property
 from tensorweld._core.index import Atom, Dim, Shape, Var, bounds, terms_of, unravel, variables
 from tensorweld._stages.expression import (
     TRUE,

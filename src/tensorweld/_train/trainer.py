@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from tensorweld._builder.graph import Graph
 from tensorweld._builder.inputs import Batch, listed
 from tensorweld._builder.weights import Weight, checked_values
 from tensorweld._core import dtypes
+from tensorweld._core.caching import cached_property
 from tensorweld._core.dtypes import Array, DType
 from tensorweld._core.errors import GraphError, InputError
 from tensorweld._graph.node import Node, Type

@@ -6,7 +6,7 @@ import itertools
 import os
 import threading
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -17,6 +17,10 @@ _lock = threading.RLock()
 _serials = itertools.count()
 # A child must not start with LLVM's state half changed.
 if hasattr(os, "register_at_fork"):
+    # llvmlite's finalisers take its own lock without ours. Registered first, it is taken second.
+    _theirs = llvm.ffi.lib._lock
+    _leave = partial(_theirs.__exit__, None, None, None)
+    os.register_at_fork(before=_theirs.__enter__, after_in_parent=_leave, after_in_child=_leave)
     os.register_at_fork(
         before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
     )

@@ -6,7 +6,6 @@ import ctypes
 import time
 from array import array
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import llvmlite
@@ -17,6 +16,7 @@ from tensorweld._backends.cpu import frame as entries
 from tensorweld._backends.cpu import host, memory, native, pool
 from tensorweld._backends.cpu.compile import Compilation
 from tensorweld._core import dtypes
+from tensorweld._core.caching import cached_property
 from tensorweld._core.dtypes import Array, DType
 from tensorweld._graph.node import Sizes
 from tensorweld._graph.program import Program, Report, Runner
