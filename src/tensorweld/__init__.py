@@ -3,7 +3,7 @@
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING
 
-from tensorweld import init, nn, optim, tree
+from tensorweld import init, nn, optim, rewrite, tree
 from tensorweld._builder.affine import Affine
 from tensorweld._builder.builder import GraphBuilder
 from tensorweld._builder.graph import Graph
@@ -67,6 +67,7 @@ from tensorweld._tensor.creation import (
     zeros,
     zeros_like,
 )
+from tensorweld._tensor.drawing import dot_graph
 from tensorweld._tensor.elementwise import (
     abs,
     acos,
@@ -272,6 +273,7 @@ __all__ = [
     "devices",
     "diff",
     "divide",
+    "dot_graph",
     "e",
     "empty",
     "empty_like",
@@ -358,6 +360,7 @@ __all__ = [
     "remainder",
     "repeat",
     "reshape",
+    "rewrite",
     "result_type",
     "roll",
     "round",

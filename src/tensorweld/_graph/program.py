@@ -46,6 +46,7 @@ class Kernel:
     """Bytes that one call must read and write at least once."""
     preparation: bool = False
     """Whether it only serves another kernel: it checks or lists indices, or repacks an operand."""
+    _whole: object = None  # equal in the pieces of one kernel that was split at a concat or a pad
 
 
 @dataclass(frozen=True)

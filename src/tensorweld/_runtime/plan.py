@@ -45,15 +45,30 @@ class Plan:
     def _report(self) -> Report:
         return self._executable.runner.report(self._sizes)
 
+    @cached_property
+    def _pieces(self) -> list[list[int]]:
+        """For each kernel, the positions in the report of its loop nests."""
+        groups: dict[object, list[int]] = {}
+        for position, nest in enumerate(self._report.kernels):
+            groups.setdefault(nest._whole or position, []).append(position)
+        return list(groups.values())
+
+    @cached_property
+    def _all_kernels(self) -> list[Kernel]:
+        return [_joined([self._report.kernels[n] for n in group]) for group in self._pieces]
+
     @property
     def kernels(self) -> tuple[Kernel, ...]:
-        """The loop nests that compute, each with a `name`, `formula`, `schedule` and `source`."""
-        return tuple(kernel for kernel in self._report.kernels if not kernel.preparation)
+        """The passes over memory, each with a `name`, `formula`, `schedule` and `source`.
+
+        One that reads a concat or a pad has a loop nest for each piece.
+        """
+        return tuple(kernel for kernel in self._all_kernels if not kernel.preparation)
 
     @property
     def preparations(self) -> tuple[Kernel, ...]:
         """The loop nests that only serve a kernel: they check or list indices, or repack."""
-        return tuple(kernel for kernel in self._report.kernels if kernel.preparation)
+        return tuple(kernel for kernel in self._all_kernels if kernel.preparation)
 
     @property
     def scratch_bytes(self) -> int:
@@ -94,12 +109,11 @@ class Plan:
         if runs < 1:
             raise InputError(f"profile needs at least one run, not {runs}")
         samples = [self._executable.profile(self._arrays, self._sizes) for _ in range(runs)]
-        timings = [
-            Timing(kernel, least, _rate(kernel.traffic, least), _rate(kernel.operations, least))
-            for kernel, least in zip(
-                self._report.kernels, map(min, zip(*samples, strict=True)), strict=True
-            )
-        ]
+        timings = []
+        for kernel, group in zip(self._all_kernels, self._pieces, strict=True):
+            least = min(sum(sample[n] for n in group) for sample in samples)
+            rates = _rate(kernel.traffic, least), _rate(kernel.operations, least)
+            timings.append(Timing(kernel, least, *rates))
         columns = {
             "ms": [f"{timing.seconds * 1e3:.4f}" for timing in timings],
             "GB/s": [f"{timing.gigabytes_per_second:.1f}" for timing in timings],
@@ -130,7 +144,7 @@ class Plan:
         )
 
     def _described(self, measured: dict[str, list[str]]) -> str:
-        kernels = self._report.kernels
+        kernels = self._all_kernels
         columns = {
             "kernel": [f"({k.name})" if k.preparation else k.name for k in kernels],
             "operations": [f"{k.operations:,}" for k in kernels],
@@ -141,6 +155,18 @@ class Plan:
         }
         table = _table(columns, numeric={"operations", "bytes", *measured})
         return "\n".join([self._summary(), *table, f"rules: {', '.join(self.rules) or 'none'}"])
+
+
+def _joined(nests: Sequence[Kernel]) -> Kernel:
+    return Kernel(
+        name="+".join(dict.fromkeys(nest.name for nest in nests)),
+        formula="\n".join(nest.formula for nest in nests),
+        schedule="\n".join(dict.fromkeys(nest.schedule for nest in nests)),
+        source="\n".join(dict.fromkeys(nest.source for nest in nests)),
+        operations=sum(nest.operations for nest in nests),
+        traffic=sum(nest.traffic for nest in nests),
+        preparation=nests[0].preparation,
+    )
 
 
 def _rate(amount: int, seconds: float) -> float:
@@ -157,5 +183,5 @@ def _table(columns: dict[str, list[str]], numeric: set[str]) -> list[str]:
 
 
 def _cell(text: str) -> str:
-    text = "; ".join(text.splitlines())
+    text = "; ".join(line.strip() for line in text.splitlines()).replace(":;", ":")
     return text if len(text) <= _WIDEST_CELL else text[: _WIDEST_CELL - 3] + "..."

@@ -46,10 +46,16 @@ def describe(
                     operations=operations,
                     traffic=traffic,
                     preparation=checking or isinstance(kernel, Listing) or name in _PREPARING,
+                    _whole=(number, frozenset(written)) if _fills(kernel) else None,
                 )
 
 
 _PREPARING = ("pack", "clear", "merge")
+
+
+def _fills(kernel: Kernel) -> bool:
+    """Such loop nests that share a region and their buffers each write a part of one result."""
+    return all(store.is_plain for store in kernel.stage.stores)
 
 
 def _totals(stage: Stage, sizes: Mapping[Any, int], repeats: float) -> tuple[int, int]:
