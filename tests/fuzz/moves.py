@@ -126,6 +126,27 @@ def concat(pool):
     return ops.Concat(axis)(*pool.shuffled(pieces))
 
 
+def slide(pool):
+    """Windows, by themselves or as a convolution, a pooling or their transpose would use them."""
+    x = pool.pick("iuf", rank=1)
+    axes = [axis for axis in pool.subset(range(x.rank)) if isinstance(x.shape[axis], int)][:2]
+    settings = (
+        tuple(pool.choice(options) for _ in axes) for options in ([1, 2, 3], [1, 1, 2], [1, 2])
+    )
+    op = ops.Windows(tuple(axes), *settings)
+    windows = op(x)
+    pool.fit(windows.shape)
+    labels = list(range(windows.rank))
+    if pool.chance(0.4):
+        return ops.Fold(op, x.shape)(pool.like(windows.shape, x.dtype))
+    if pool.chance(0.5):
+        weights = pool.like((pool.size(), *op.sizes), x.dtype)
+        return ops.contract(
+            windows, labels, weights, [-1, *labels[x.rank :]], [-1, *labels[: x.rank]]
+        )
+    return pool.choice([windows, ops.Max(tuple(labels[x.rank :]))(windows)])
+
+
 def reduce(pool):
     x = pool.pick(rank=1)
     axes = pool.subset(range(x.rank)) or (pool.between(0, x.rank - 1),)
@@ -251,7 +272,7 @@ LAYERS = [sparse_layer, dense_layer, dense_layer, bucketed_layer, activation, pa
 PRIMITIVES = [
     *(arithmetic, arithmetic, binary, binary, binary, unary, unary, choose, convert, convert),
     *(reshape, reshape, transpose, broadcast, cut, cut, pad, concat, reduce, reduce, normalise),
-    *(contract, contract, gather, gather, scatter, idiom, move),
+    *(contract, contract, gather, gather, scatter, idiom, move, slide),
 ]
 
 

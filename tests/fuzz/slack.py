@@ -67,7 +67,7 @@ class _Step:
             return self.slacks[0]
         if isinstance(op, ops.Elementwise):
             return self._rounded(self._carried() if self.unsure else 0.0)
-        if self.limits and isinstance(op, ops.Sum | ops.Contract | ops.ScatterAdd):
+        if self.limits and isinstance(op, ops.Sum | ops.Contract | ops.ScatterAdd | ops.Fold):
             return self._summed()
         if self.limits and isinstance(op, ops.Prod):
             return self._multiplied()

@@ -115,7 +115,8 @@ class Packer:
         size = load.dtype.itemsize
         distance = min((abs(stride(load.offset, x) or 0) for x in moving), default=0) * size
         apart = distance >= max(256, 2 * block * size) and distance % 512 != 256
-        return apart and footprint(load) > 2 * self.target.first_cache
+        # A tile's own buffers are padded so as not to.
+        return apart and not load.buffer.per_thread and footprint(load) > 2 * self.target.first_cache
 
     def _pack(self, load: Load, total: Reduce, column: Var, block: int | None) -> Value:
         def weight(index: Var | Lookup) -> int:

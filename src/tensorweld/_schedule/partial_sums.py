@@ -112,7 +112,7 @@ def _defer(group: Group, sums: dict[Buffer, Store], target: Target) -> set[Buffe
     for total in sorted(sums, key=lambda buffer: usual(buffer.bytes)):
         adders = [m for m in group.members if any(s.buffer is total for s in m.stage.stores)]
         size, terms = usual(total.bytes), sum(iterations(m.stage.axes) for m in adders)
-        sparse = size > target.second_cache and terms < 4 * target.threads * usual(total.size)
+        sparse = size > target.second_cache and 2 * terms < target.threads * usual(total.size)
         movable = all(len(member.stage.stores) == 1 for member in adders)
         if movable and target.threads > 1 and (sparse or size * target.threads > budget):
             deferred.add(total)
