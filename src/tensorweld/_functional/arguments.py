@@ -22,7 +22,7 @@ from tensorweld._tensor.operands import as_shape
 # Each argument's position or name, with its static value or the layout of its leaves.
 Parts: TypeAlias = "tuple[tuple[Key, trees.Static | trees.Layout], ...]"
 # What is checked of a leaf on each call: its dtype, shape and device, and whether it is weak.
-Form: TypeAlias = tuple[dtypes.DType, tuple[int, ...], str | None, bool]
+Form: TypeAlias = tuple[tuple[dtypes.DType, tuple[int, ...]], str | None, bool]
 
 STATIC_ADVICE = "; list it in static_argnums or static_argnames, or mark its dataclass field static"
 _DIRECT = frozenset(dtypes.NATIVE) - {dtypes.bool_}
@@ -94,6 +94,21 @@ class Convention:
             parts.append((name, trees.Static(x) if name in static else trees.collect(x, leaves)))
         return leaves, tuple(parts)
 
+    def signed(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[list[Any], tuple[Any, ...]]:
+        """The leaves, and a key that tells apart the same calls as `split` does, only faster."""
+        leaves: list[Any] = []
+        key: list[Any] = [*kwargs]
+        static, count = self.static, len(args)
+        key.append(count)
+        for i, x in enumerate(args):
+            fixed = i in static or i - count in static
+            key.append(trees.exact(x) if fixed else trees.collect(x, leaves))
+        for name, x in kwargs.items():
+            key.append(trees.exact(x) if name in static else trees.collect(x, leaves))
+        return leaves, tuple(key)
+
     @staticmethod
     def join(leaves: Iterable[Any], parts: Parts) -> tuple[list[Any], dict[str, Any]]:
         rest = iter(leaves)
@@ -129,7 +144,7 @@ class Convention:
         leaves = zip(self.titles(parts), forms, axes, donated, strict=True)
         arguments = tuple(
             Argument(title, Type(dtype, sizes.symbolic(title, shape, named)), weak, given)
-            for title, (dtype, shape, _, weak), named, given in leaves
+            for title, ((dtype, shape), _, weak), named, given in leaves
         )
         return arguments, sizes.found
 

@@ -6,8 +6,8 @@ node or to its array. So reference counts tell whether a donated tensor was the 
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Sequence
+from sys import getrefcount
 from typing import Any, NoReturn
 
 import numpy as np
@@ -36,26 +36,23 @@ class Donated(Tensor):
         return f"Tensor(donated to {self._recipient})"
 
 
-def _references(nodes: list[Node], position: int) -> tuple[int, ...]:
-    node = nodes[position]
-    if not isinstance(node.op, Data) or not node.op.array.flags.writeable:
+def _references(node: Node, array: Array) -> tuple[int, ...]:
+    op = node.op
+    if type(op) is not Data or op.array is not array or not array.flags.writeable:
         return ()
-    counts = sys.getrefcount(node), sys.getrefcount(node.op), sys.getrefcount(node.op.array)
-    base = node.op.array.base
+    counts, base = (getrefcount(node), getrefcount(op), getrefcount(array)), array.base
     if base is None:
         return counts
     # NumPy points a view at the array that holds the memory, not at the one that it was cut from.
     is_root = type(base) is np.ndarray and not isinstance(base.base, np.ndarray)
-    return (*counts, sys.getrefcount(base)) if is_root else ()
+    return (*counts, getrefcount(base)) if is_root else ()
 
 
 def _unshared(make: Callable[[], Array]) -> tuple[int, ...]:
-    """The counts of a sole owner. They are measured, because they differ among Pythons."""
-    nodes = [data(make())]
-    arrays = [nodes[0].op.array]  # type: ignore[attr-defined]  # as in a call's list of arrays
-    counts = _references(nodes, 0)
-    arrays.clear()
-    return counts
+    """The counts of a sole owner, held as in `run_donating`. They differ among Pythons."""
+    arrays = [make()]
+    taken = {0: (None, None, data(arrays[0]))}
+    return _references(taken[0][2], arrays[0])
 
 
 _UNSHARED = {_unshared(lambda: np.empty(2)), _unshared(lambda: np.empty(2)[1:])}
@@ -70,32 +67,21 @@ def run_donating(
     recipient: str,
 ) -> list[Array]:
     """Call `run`, which writes over some of `arrays`. A refused call takes nothing away."""
-    tensors: list[Tensor] = []
-    nodes: list[Node] = []
-    kinds: list[type[Tensor]] = []
-    taken: dict[int, int] = {}
-    for position in donated:
-        leaf = leaves[position]
+    taken: dict[int, tuple[Any, type, Node]] = {}
+    for i in donated:
+        leaf = leaves[i]
         # A weak tensor stands for a Python number, and a tensor given twice is already Donated.
         if isinstance(leaf, Tensor) and type(leaf) is not Donated and not leaf._weak:
-            taken[position] = len(nodes)
-            tensors.append(leaf)
-            kinds.append(type(leaf))
-            nodes.append(leaf._node)
+            taken[i] = leaf, type(leaf), leaf._node
             del leaf._node
             leaf._recipient, leaf.__class__ = recipient, Donated  # type: ignore[attr-defined]
     try:
-        for position in overwritten:
-            if position not in taken or not _owns(nodes, taken[position], arrays, position):
-                arrays[position] = arrays[position].copy()
+        for i in overwritten:
+            if i not in taken or _references(taken[i][2], arrays[i]) not in _UNSHARED:
+                arrays[i] = arrays[i].copy()
         return run(arrays)
     except (TensorweldError, MemoryError):  # both come before anything is written
-        for tensor, node, kind in zip(tensors, nodes, kinds, strict=True):
+        for tensor, kind, node in taken.values():
             tensor.__class__ = kind
             tensor._node = node
         raise
-
-
-def _owns(nodes: list[Node], index: int, arrays: list[Array], position: int) -> bool:
-    same = getattr(nodes[index].op, "array", None) is arrays[position]
-    return same and _references(nodes, index) in _UNSHARED

@@ -70,22 +70,23 @@ class Jitted:
             return self._inline(args, kwargs)
         leaves: Sequence[Any]
         if self._all_traced and not kwargs and _PLAIN.issuperset(map(type, args)):
-            leaves, parts = args, None
+            leaves, structure = args, None
         else:
-            leaves, parts = self._convention.split(args, kwargs)
+            leaves, structure = self._convention.signed(args, kwargs)
         arrays: list[Array] = []
-        key: list[Any] = [parts]
+        key: list[Any] = [structure]
         for leaf in leaves:
             if type(leaf) is Tensor and type(op := leaf._node.op) is Data:
-                array, device, weak = op.array, op.device, leaf._weak
+                arrays.append(op.array)  # checked when it was stored, and out of reach since
+                key.append((op.type, op.device, leaf._weak))
             elif type(leaf) in _HOST or self._evaluated(leaf, leaves, args, kwargs):
                 array, device, weak = host_array(leaf)
+                if array.flags.num & _USABLE != _USABLE:
+                    array = np.array(array, order="C")
+                arrays.append(array)
+                key.append(((array.dtype, array.shape), device, weak))
             else:
                 return self._inline(args, kwargs)
-            if array.flags.num & _USABLE != _USABLE:
-                array = np.array(array, order="C")
-            arrays.append(array)
-            key.append((array.dtype, array.shape, device, weak))
         try:
             site = self._sites.get(tuple(key))
         except TypeError:  # something static cannot be hashed, which the slow path will explain
@@ -117,13 +118,13 @@ class Jitted:
         arrays: list[Array] = []
         for leaf, title in zip(leaves, self._convention.titles(parts), strict=True):
             if isinstance(leaf, ShapeDtypeStruct):
-                forms.append((leaf.dtype, leaf.shape, None, False))
+                forms.append(((leaf.dtype, leaf.shape), None, False))
                 continue
             if not is_array(leaf):
                 as_tensor(leaf, f"{self._title}: {title}", STATIC_ADVICE)
             array, device, weak = host_array(leaf)
             arrays.append(np.require(array, requirements=["C", "A"]))
-            forms.append((array.dtype, array.shape, device, weak))
+            forms.append(((array.dtype, array.shape), device, weak))
         staged, _, sizes = self._staged(parts, forms)
         if staged is None:
             raise InputError(
@@ -210,7 +211,7 @@ class Jitted:
                     "be traced"
                 ) from None
         arguments, sizes = self._convention.describe(parts, forms, self._title)
-        device = self._device or common_device([form[2] for form in forms], self._title)
+        device = self._device or common_device([form[1] for form in forms], self._title)
         key = (parts, arguments, device)
         if (staged := self._programs.get(key)) is None:
 

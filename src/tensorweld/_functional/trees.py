@@ -26,7 +26,7 @@ class Static:
     __slots__ = ("key", "value")
 
     def __init__(self, value: Any) -> None:
-        self.value, self.key = value, _exact(value)
+        self.value, self.key = value, exact(value)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Static) and bool(self.key == other.key)
@@ -38,20 +38,21 @@ class Static:
         return repr(self.value)
 
 
-def _exact(value: Any) -> Any:
+def exact(value: Any) -> Any:
+    """What `Static` compares."""
     kind = type(value)
     if kind is str or kind is int or value is None:
         return value
     if isinstance(value, tuple):
-        return (kind, *map(_exact, value))
+        return (kind, *map(exact, value))
     if isinstance(value, float | np.floating):
         return kind, float(value).hex()
     if isinstance(value, frozenset):
-        return kind, frozenset(map(_exact, value))
+        return kind, frozenset(map(exact, value))
     if dataclasses.is_dataclass(kind):
         compared = (field.name for field in dataclasses.fields(kind) if field.compare)
         settings = (getattr(value, name, None) for name in compared)
-        return kind, value, *(_exact(x) for x in settings if isinstance(x, int | float))
+        return kind, value, *(exact(x) for x in settings if isinstance(x, int | float | tuple))
     return kind, value
 
 
@@ -133,12 +134,20 @@ def flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], Layout]:
 
 def collect(tree: Any, leaves: list[Any], is_leaf: IsLeaf = None) -> Layout:
     """Append the leaves of `tree` to `leaves`."""
-    container = CONTAINERS[type(tree)]
+    kind = type(tree)
+    container = CONTAINERS[kind]
     if container is None or (is_leaf is not None and is_leaf(tree)):
         leaves.append(tree)
         return None
-    children, settings = container.split(tree)
-    return type(tree), settings, tuple([collect(child, leaves, is_leaf) for child in children])
+    children, settings = (tree.values(), tuple(tree)) if kind is dict else container.split(tree)
+    layouts: list[Layout] = []
+    for child in children:
+        if CONTAINERS[type(child)] is None:  # spares most leaves a call
+            leaves.append(child)
+            layouts.append(None)
+        else:
+            layouts.append(collect(child, leaves, is_leaf))
+    return kind, settings, tuple(layouts)
 
 
 def unflatten(layout: Layout, leaves: Iterable[Any]) -> Any:

@@ -117,12 +117,14 @@ def parameter(title: str, type: Type, device: str | None = None) -> Node:
 
 
 def data(array: Array, device: str | None = None) -> Node:
-    """A node that owns `array`, which must be C-ordered, aligned and never written again."""
+    """A node that owns `array`, which must never be written again."""
+    if not (array.flags.c_contiguous and array.flags.aligned):  # generated code trusts both
+        array = np.array(array, order="C")
     return stored_as(Type(array.dtype, array.shape), device, array)
 
 
 def stored_as(type: Type, device: str | None, array: Array) -> Node:
-    """`data`, for a caller that knows the type.
+    """`data`, for a caller that vouches for the array's type, order and alignment.
 
     Every result of a `jit` call comes through here. A source equals no other node, so this skips
     the interning and the initialisers, which would take most of the time of a small call.
