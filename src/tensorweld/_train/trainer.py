@@ -22,7 +22,7 @@ from tensorweld._runtime import memory
 from tensorweld._runtime.plan import Plan
 from tensorweld._tensor.tensor import Tensor
 from tensorweld._train.rows import Lookup, lookups_in, touched_rows
-from tensorweld.optim import AdamW, Optimiser
+from tensorweld.optim import AdamW, Optimiser, clip_by_global_norm
 from tensorweld.optim._base import is_amount, updated, working_dtype
 
 
@@ -71,8 +71,13 @@ class Trainer:
         self._scalars: dict[tuple[Optimiser, DType], _Scalars] = {}
         self._held: dict[Node, Array] = {}
         self._updates: dict[Node, Node] = {}
-        for name, gradient in gradients.items():
-            self._add_update(graph._weights[name], gradient)
+        weights = [graph._weights[name] for name in gradients]
+        parts = [self._part(weight, gradients[weight.name]) for weight in weights]
+        clipped = [Tensor(gradient) for _, gradient in parts]
+        if optimiser.clip_norm is not None:
+            clipped = clip_by_global_norm(clipped, optimiser.clip_norm)
+        for weight, (ids, _), gradient in zip(weights, parts, clipped, strict=True):
+            self._add_update(weight, ids, gradient._node)
 
     def step(self, batch: Batch, lr: float | None = None) -> float:
         """Update the weights in one native call, and return the loss from before the update.
@@ -131,7 +136,16 @@ class Trainer:
         self._held[node] = memory.zeros(shape, dtype)
         return node
 
-    def _add_update(self, weight: Weight, gradient: Node) -> None:
+    def _part(self, weight: Weight, gradient: Node) -> tuple[Node | None, Node]:
+        """The rows to update, or None for all, and their gradient."""
+        sparse = self.optimiser.for_tensor(weight.name).sparse
+        if not (sparse and (lookups := self._lookups(weight.name, gradient))):
+            return None, gradient
+        owners = self._hold(f"row owners of {weight.name}", weight.shape[:1], dtypes.int32)
+        ids, gradient, self._updates[owners] = touched_rows(lookups, owners)
+        return ids, gradient
+
+    def _add_update(self, weight: Weight, ids: Node | None, gradient: Node) -> None:
         key = optimiser, dtype = self.optimiser.for_tensor(weight.name), working_dtype(weight.dtype)
         if key not in self._scalars:
             self._scalars[key] = _Scalars(optimiser, dtype)
@@ -140,9 +154,7 @@ class Trainer:
         for slot in optimiser.slots:
             state.append(self._hold(f"{slot} of {weight.name}", weight.shape, dtype))
             self._slots[slot][weight.name] = self._held[state[-1]]
-        if optimiser.sparse and (lookups := self._lookups(weight.name, gradient)):
-            owners = self._hold(f"row owners of {weight.name}", weight.shape[:1], dtypes.int32)
-            ids, gradient, self._updates[owners] = touched_rows(lookups, owners)
+        if ids is not None:
             rows = [ops.Gather(masked=True)(table, ids) for table in state]
             pairs = zip(state, _next_values(rows, gradient, self._scalars[key]), strict=True)
             new = [ops.ScatterSet(masked=True)(table, ids, rows) for table, rows in pairs]

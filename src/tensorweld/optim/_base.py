@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 from tensorweld._core import dtypes
 from tensorweld._core.dtypes import DType
 from tensorweld._core.errors import InputError
-from tensorweld._tensor.elementwise import where
+from tensorweld._tensor.elementwise import clip, where
 from tensorweld._tensor.inspection import astype
 from tensorweld._tensor.tensor import Tensor
 
@@ -29,6 +29,8 @@ class Optimiser:
         sparse: update only the rows of a table that a batch names; the other rows and their
             moments stay as they are. Set for the whole optimiser, it applies to each weight that
             is only ever indexed. Set in `per_tensor`, any other kind of weight is an error.
+        clip_norm: scale all gradients together, so that their global norm is at most this.
+        clip_value: then clamp each element of a gradient to this magnitude.
         per_tensor: other settings for some weights, as in `{"l0b": {"weight_decay": 0}}`.
     """
 
@@ -40,10 +42,15 @@ class Optimiser:
     lr_scale: float = 1.0
     weight_limits: tuple[float, float] | None = None
     sparse: bool = False
+    clip_norm: float | None = None
+    clip_value: float | None = None
     per_tensor: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         self._check("lr", "lr_scale")
+        for setting in ("clip_norm", "clip_value"):
+            if (limit := getattr(self, setting)) is not None and not (is_amount(limit) and limit):
+                raise self._refusal(setting, "a positive number or None")
         if self.weight_limits is not None:
             limits = self._pair("weight_limits")
             if not limits[0] <= limits[1]:
@@ -54,7 +61,8 @@ class Optimiser:
     def for_tensor(self, name: str) -> Self:
         """This optimiser with the settings that apply to the weight `name`."""
         settings = self.per_tensor.get(name, {})
-        allowed = [f.name for f in fields(self) if f.name not in ("lr", "per_tensor")]
+        shared = ("lr", "clip_norm", "per_tensor")
+        allowed = [f.name for f in fields(self) if f.name not in shared]
         if not isinstance(settings, Mapping) or not set(settings) <= set(allowed):
             raise InputError(
                 f"{type(self).__name__}: per_tensor[{name!r}] is {settings!r}; "
@@ -116,5 +124,8 @@ def updated(
     """`optimiser.apply`, in the weight's working dtype."""
     dtype = working_dtype(weight.dtype)
     scalars = {name: astype(value, dtype) for name, value in scalars.items()}
-    new, new_slots = optimiser.apply(astype(weight, dtype), astype(gradient, dtype), slots, scalars)
+    gradient = astype(gradient, dtype)
+    if optimiser.clip_value is not None:
+        gradient = clip(gradient, -optimiser.clip_value, optimiser.clip_value)
+    new, new_slots = optimiser.apply(astype(weight, dtype), gradient, slots, scalars)
     return astype(new, weight.dtype), new_slots

@@ -1,0 +1,44 @@
+"""Losses with one value for each element. The mean is left to the caller."""
+
+from __future__ import annotations
+
+from tensorweld._core.errors import InputError, ShapeError
+from tensorweld._tensor.elementwise import where
+from tensorweld._tensor.operands import Operand, promoted
+from tensorweld._tensor.tensor import Tensor
+from tensorweld.nn._smooth import softplus
+
+
+def squared_error(prediction: Operand, target: Operand) -> Tensor:
+    """`(prediction - target) ** 2`."""
+    prediction, target = _pair("squared_error", prediction, target)
+    return (prediction - target) * (prediction - target)
+
+
+def absolute_error(prediction: Operand, target: Operand) -> Tensor:
+    """`abs(prediction - target)`. Its gradient where they are equal is 0."""
+    prediction, target = _pair("absolute_error", prediction, target)
+    return where(prediction - target == 0, 0, abs(prediction - target))
+
+
+def huber_loss(prediction: Operand, target: Operand, delta: float = 1.0) -> Tensor:
+    """Half the squared error up to an error of `delta`, and a straight line beyond."""
+    if not delta > 0:
+        raise InputError(f"huber_loss: delta must be positive, not {delta!r}")
+    prediction, target = _pair("huber_loss", prediction, target)
+    error = prediction - target
+    return where(abs(error) <= delta, 0.5 * error * error, delta * (abs(error) - 0.5 * delta))
+
+
+def sigmoid_cross_entropy(logits: Tensor, target: Operand) -> Tensor:
+    """The binary cross-entropy of `sigmoid(logits)` against the probabilities `target`."""
+    logits, target = _pair("sigmoid_cross_entropy", logits, target)
+    return target * softplus(-logits) + (1 - target) * softplus(logits)
+
+
+def _pair(name: str, prediction: Operand, target: Operand) -> tuple[Tensor, Tensor]:
+    """Broadcasting is refused: `[n, 1]` against `[n]` would compare every pair of samples."""
+    first, second = promoted(prediction, target, floating=True)
+    if second.rank and first.shape != second.shape:
+        raise ShapeError(f"{name}: the target {second.type} must have the shape of {first.type}")
+    return Tensor(first), Tensor(second)
