@@ -8,6 +8,7 @@ import numpy as np
 
 from tensorweld import _ops as ops
 from tensorweld._core import dtypes
+from tensorweld._core.errors import ShapeError
 from tensorweld._core.index import Symbol, known
 from tensorweld._graph.node import Type
 from tensorweld._graph.walk import ordered
@@ -82,6 +83,8 @@ class Pool:
         return tuple(known(size, self.sizes) for size in shape)
 
     def fit(self, shape):
+        if min(self.concrete(shape), default=0) < 0:
+            raise ShapeError("at these run-time sizes there is no such tensor")
         if math.prod(max(size, 1) for size in self.concrete(shape)) > self.most_elements:
             raise TooLargeError
 

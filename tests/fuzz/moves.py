@@ -129,7 +129,7 @@ def concat(pool):
 def slide(pool):
     """Windows, by themselves or as a convolution, a pooling or their transpose would use them."""
     x = pool.pick("iuf", rank=1)
-    axes = [axis for axis in pool.subset(range(x.rank)) if isinstance(x.shape[axis], int)][:2]
+    axes = pool.subset(range(x.rank))[:2]
     settings = (
         tuple(pool.choice(options) for _ in axes) for options in ([1, 2, 3], [1, 1, 2], [1, 2])
     )

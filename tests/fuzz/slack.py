@@ -152,7 +152,9 @@ class _Step:
         elif self.unsure:
             carried = self._on(*self.slacks)
         inner = ml_dtypes.finfo(np.float32) if dtypes.is_half(self.node.dtype) else self.limits
-        own = (3 + np.sqrt(terms)) * float(inner.eps) * (scale + carried)
+        # A scatter adds its rows one by one, so equal rows can all round the same way.
+        growth = terms / 2 if isinstance(self.op, ops.ScatterAdd) else np.sqrt(terms)
+        own = (3 + growth) * float(inner.eps) * (scale + carried)
         own = own + terms * float(inner.smallest_subnormal) + self._spacing()
         whole = all((size == np.rint(size)).all() for size in sizes)
         if whole and not isinstance(self.op, ops.ScatterAdd):
