@@ -89,6 +89,7 @@ def test_weights_are_copied_both_ways_and_set_all_or_none():
     graph = network()
     loss, bias = graph.loss(batch()), np.ones(4, np.float32)
     graph.get_weights()["l1w"][...] = 7
+    assert not graph.get_weights(copy=False)["l1w"].flags.writeable
     for bad, error in [
         ({"l1w": np.zeros((4, 6))}, tw.ShapeError),
         ({"l1w": np.zeros((6, 4), int)}, tw.DTypeError),

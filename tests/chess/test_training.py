@@ -102,7 +102,7 @@ def test_ctrl_c_saves_and_the_resumed_run_has_the_same_bytes(
     assert contents(tmp_path) == contents(finished)
 
 
-@pytest.mark.parametrize("write", range(7))
+@pytest.mark.parametrize("write", range(6))
 def test_a_full_disk_loses_nothing(run, finished, halfway, monkeypatch, write):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
@@ -112,7 +112,7 @@ def test_a_full_disk_loses_nothing(run, finished, halfway, monkeypatch, write):
         run(halfway, resume=True)
     saved = {name: data for name, data in contents(halfway).items() if "/" in name}
     assert saved.items() <= contents(finished).items()
-    assert len(saved) == (6 if write < 5 else 9)
+    assert len(saved) == (6 if write < 4 else 9)
     run(halfway, resume=True)
     assert contents(halfway) == contents(finished)
 
@@ -129,6 +129,19 @@ def test_a_damaged_checkpoint_is_passed_over_and_kept(run, finished, halfway, fi
         run(halfway, resume=True)
     shutil.rmtree(halfway / "damaged-1.small-2")
     assert contents(halfway) == contents(finished)
+
+
+def test_a_write_that_the_system_refuses_loses_nothing(run, halfway):
+    resource = pytest.importorskip("resource", reason="needs a limit on the size of files")
+    before, limits = contents(halfway / "small-2"), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))  # half of the tensors
+    try:
+        with pytest.raises(OSError, match=r"too large.*small-3"):
+            run(halfway, resume=True)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert contents(halfway / "small-2") == before
+    assert not list(halfway.glob("*small-3*"))
 
 
 def test_a_checkpoint_of_a_later_version_stops_the_run(run, halfway):
@@ -175,8 +188,13 @@ def test_an_earlier_run_goes_only_when_asked(run, halfway):
         run(halfway, short, overwrite=True, start_from=halfway / "absent")
     run(halfway, short, replace(NETWORK, name="small-2"))
     assert before.items() < contents(halfway).items()
+    (halfway / "small-9" / "notes").mkdir(parents=True)
     run(halfway, short, overwrite=True)
-    assert sorted(path.name for path in halfway.glob("small-*/")) == ["small-1", "small-2-1"]
+    assert sorted(path.name for path in halfway.glob("small-*/")) == [
+        "small-1",
+        "small-2-1",
+        "small-9",
+    ]
 
 
 def test_two_runs_cannot_share_a_name_and_a_folder_at_once(run, tmp_path, monkeypatch):

@@ -77,6 +77,30 @@ def test_steps_follow_torch(name, settings):
     np.testing.assert_allclose(found, weight.detach(), atol=2e-6)
 
 
+@pytest.mark.parametrize(("optimiser", "expected"), CASES[::2])
+def test_an_optimiser_is_a_pure_function_that_jit_can_compile(optimiser, expected):
+    @tw.jit
+    def update(weight, gradient, slots, step):
+        scalars = optimiser.scalars(tw, step, tw.asarray(optimiser.lr))
+        scalars = {name: tw.astype(x, tw.float32) for name, x in scalars.items()}
+        return optimiser.apply(weight, gradient, slots, scalars)
+
+    weight, slots = START, dict.fromkeys(optimiser.slots, 0 * START)
+    for step, gradient in enumerate(GRADIENTS, 1):
+        weight, slots = update(weight, gradient, slots, np.array(float(step)))
+    np.testing.assert_allclose(weight, expected, atol=3e-6)
+
+
+@pytest.mark.parametrize("dtype", [tw.float16, tw.bfloat16, tw.float64])
+def test_weights_of_other_precisions_train(dtype):
+    b = tw.GraphBuilder()
+    out = b.affine("l", 3, 1, dtype=dtype)(b.dense_input("x", (3,), dtype))
+    trainer = tw.Trainer(b.build((out - 2) ** 2), optim.AdamW(0.05))
+    losses = [trainer.step({"x": GRADIENTS[:, :3]}) for _ in range(150)]
+    assert losses[-1] < 0.01
+    assert trainer.graph.get_weights()["lw"].dtype == dtype
+
+
 def test_settings_for_each_tensor():
     own = {"lr_scale": 0.5, "weight_decay": 0.2, "weight_limits": [-0.5, 0.5]}
     optimiser = optim.AdamW(0.1, bias_correction=False, per_tensor={"b": own})

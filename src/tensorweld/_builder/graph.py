@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tensorweld._builder.entry import Entry
 from tensorweld._builder.inputs import Batch, Input
-from tensorweld._builder.weights import Store, Weight
+from tensorweld._builder.weights import Store, Weight, handed_out
 from tensorweld._core.caching import cached_property
 from tensorweld._core.dtypes import Array
 from tensorweld._core.errors import GraphError
@@ -70,9 +70,9 @@ class Graph:
         """The gradient of the loss for each trainable weight, by name."""
         return dict(zip(self._derivative.gradients, self._backward(batch), strict=True))
 
-    def get_weights(self) -> dict[str, Array]:
-        """A copy of every weight, by name."""
-        return {name: self._store[name].copy() for name in self._weights}
+    def get_weights(self, *, copy: bool = True) -> dict[str, Array]:
+        """Every weight, by name. Without `copy` they are read-only, and good until they change."""
+        return {name: handed_out(self._store[name], copy) for name in self._weights}
 
     def set_weights(self, weights: Mapping[str, Any]) -> None:
         """Copy in some or all of the weights. If one is refused, none is changed."""

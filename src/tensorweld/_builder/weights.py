@@ -57,6 +57,12 @@ class Store:
             self._arrays[name][...] = array
 
 
+def handed_out(array: Array, copy: bool) -> Array:
+    result = array.copy() if copy else array.view()
+    result.flags.writeable = copy
+    return result
+
+
 def checked_values(
     values: Mapping[str, Any], shapes: Mapping[str, tuple[int, ...]], noun: str
 ) -> dict[str, Array]:

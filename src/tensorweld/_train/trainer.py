@@ -12,7 +12,7 @@ from tensorweld import _ops as ops
 from tensorweld._builder.entry import Entry
 from tensorweld._builder.graph import Graph
 from tensorweld._builder.inputs import Batch, listed
-from tensorweld._builder.weights import Weight, checked_values
+from tensorweld._builder.weights import Weight, checked_values, handed_out
 from tensorweld._core import dtypes
 from tensorweld._core.caching import cached_property
 from tensorweld._core.dtypes import Array, DType
@@ -94,10 +94,13 @@ class Trainer:
         self._prepare(None)
         return self._step.plan(batch)
 
-    def get_state(self) -> dict[str, dict[str, Array]]:
-        """A copy of the optimiser's tensors, as in `state["momentum"]["l0w"]`."""
+    def get_state(self, *, copy: bool = True) -> dict[str, dict[str, Array]]:
+        """The optimiser's tensors, as in `state["momentum"]["l0w"]`.
+
+        `copy` is as for `Graph.get_weights`.
+        """
         return {
-            slot: {name: array.copy() for name, array in arrays.items()}
+            slot: {name: handed_out(array, copy) for name, array in arrays.items()}
             for slot, arrays in self._slots.items()
         }
 

@@ -74,15 +74,17 @@ def save_checkpoint(
     """Write a new folder. If anything fails, nothing is left behind."""
     groups = {"weights": checkpoint.weights} | checkpoint.state
     tensors = {f"{group}/{name}": x for group, xs in groups.items() for name, x in xs.items()}
-    files = {TENSORS: safetensors.numpy.save(tensors)} | ({EXPORT: export} if export else {})
     index = {name: getattr(checkpoint, name) for name in _FACTS}
-    index |= {"version": VERSION, "files": {name: _digest(data) for name, data in files.items()}}
-    files[INDEX] = _encoded(index | {"sha256": _digest(_encoded(index))})
+    index["version"] = VERSION
     partial = unfinished(folder)
     try:
-        for name, data in files.items():
-            with atomic_output(partial / name) as file:
-                file.write(data)
+        partial.mkdir()
+        index["files"] = {TENSORS: _save_tensors(partial / TENSORS, tensors)}
+        if export is not None:
+            index["files"][EXPORT] = _digest(export)
+            _write(partial / EXPORT, export)
+        _write(partial / INDEX, _encoded(index | {"sha256": _digest(_encoded(index))}))
+        shutil.copymode(partial / INDEX, partial / TENSORS)  # safetensors ignores the umask
         if bullet_state:
             save_optimiser_state(partial / "optimiser_state", checkpoint.optimiser_state())
         _flush_names(partial)
@@ -93,6 +95,22 @@ def save_checkpoint(
         raise
     finally:
         shutil.rmtree(partial, ignore_errors=True)
+
+
+def _save_tensors(path: Path, tensors: dict[str, Array]) -> str:
+    """Straight to the file, so that saving takes no memory. Returns its digest."""
+    try:
+        safetensors.numpy.save_file(tensors, path)
+    except safetensors.SafetensorError as error:
+        raise OSError(errno.EIO, str(error)) from error
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _write(path: Path, data: bytes) -> None:
+    with atomic_output(path) as file:
+        file.write(data)
 
 
 def load_checkpoint(folder: PathLike) -> Checkpoint:

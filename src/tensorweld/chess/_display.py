@@ -28,8 +28,10 @@ class Display:
         self._timetable, self._batch_size, self._quiet = timetable, batch_size, quiet
         self._bar: Progress | None = None
         if not quiet and sys.stdout.isatty():
-            columns = BarColumn(16), TextColumn("{task.description}", markup=False)
-            self._bar = Progress(*columns, console=Console(), transient=True, auto_refresh=False)
+            columns = BarColumn(12), TextColumn("{task.description}", markup=False)
+            self._bar = Progress(
+                *columns, console=Console(soft_wrap=True), transient=True, auto_refresh=False
+            )
             self._task = self._bar.add_task("compiling", total=timetable.steps)
         self.start_clock(0, 0.0)
 

@@ -16,6 +16,7 @@ from ._records import Array
 
 TYPES = {"i8": "<i1", "i16": "<i2", "i32": "<i4", "f32": "<f4"}
 ALIGNMENT = 64
+_PIECE = 1 << 16
 
 Limits = tuple[float, float] | None
 
@@ -113,9 +114,11 @@ def _risk(
             return f"{name} has no weight limits"
         bounds[name] = bound
     for end in (0, 1):
-        extreme = {name: np.full(np.shape(weights[name]), b[end]) for name, b in bounds.items()}
+        extreme = {
+            name: np.broadcast_to(b[end], np.shape(weights[name])) for name, b in bounds.items()
+        }
         try:
-            _encode(entry, _transformed(entry, extreme))
+            _check_range(entry, _transformed(entry, extreme))
         except QuantisationError as error:
             return f"at the weight limits, {error.cause}"
     return None
@@ -124,7 +127,7 @@ def _risk(
 def _tensor(name: str, weights: Mapping[str, Array]) -> Array:
     if name not in weights:
         raise ChessError(f"the save list names {name!r}, but the weights are {sorted(weights)}")
-    return np.array(weights[name], np.float32)  # a copy, since a transform may work in place
+    return np.array(weights[name], np.float32, order="C")  # a copy, to be changed in place
 
 
 def _transformed(entry: SaveEntry, weights: Mapping[str, Array]) -> Array:
@@ -136,7 +139,7 @@ def _transformed(entry: SaveEntry, weights: Mapping[str, Array]) -> Array:
                 f"{entry.name} has shape {values.shape}, which is not a stack of blocks like "
                 f"its factoriser {entry.factoriser}, {shared.shape}"
             )
-        values = (values.reshape(-1, *shared.shape) + shared).reshape(values.shape)
+        values.reshape(-1, *shared.shape)[...] += shared
     if entry.transform is not None:
         values = np.asarray(entry.transform(values))
         if values.dtype.kind not in "fiu":
@@ -147,23 +150,35 @@ def _transformed(entry: SaveEntry, weights: Mapping[str, Array]) -> Array:
 
 
 def _encode(entry: SaveEntry, values: Array) -> bytes:
-    if not np.isfinite(values).all():
+    _check_range(entry, values)
+    flat = values.ravel()  # in pieces, since a whole table in float64 is many times its export
+    pieces = (flat[start : start + _PIECE] for start in range(0, flat.size, _PIECE))
+    return b"".join(_scaled(entry, x).astype(TYPES[entry.dtype]).tobytes() for x in pieces)
+
+
+def _scaled(entry: SaveEntry, values: Array) -> Array:
+    scaled: Array = values.astype(np.float64) * entry.scale
+    if entry.dtype != "f32":
+        whole = np.trunc(scaled)
+        # Adding a half before cutting would carry 0.49999999999999994 up to 1.
+        scaled = whole + np.trunc(2 * (scaled - whole)) if entry.round else whole
+    return scaled
+
+
+def _check_range(entry: SaveEntry, values: Array) -> None:
+    ends = np.array([values.min(initial=0), values.max(initial=0)])
+    if not np.isfinite(ends).all():
         raise QuantisationError(entry.name, "some values are NaN or infinite")
-    dtype = np.dtype(TYPES[entry.dtype])
-    scaled = values.astype(np.float64) * entry.scale
     if entry.dtype == "f32":
         highest = float(np.finfo(np.float32).max)
         lowest = -highest
     else:
-        whole = np.trunc(scaled)
-        # Adding a half before cutting would carry 0.49999999999999994 up to 1.
-        scaled = whole + np.trunc(2 * (scaled - whole)) if entry.round else whole
-        lowest, highest = np.iinfo(dtype).min, np.iinfo(dtype).max
+        lowest, highest = np.iinfo(TYPES[entry.dtype]).min, np.iinfo(TYPES[entry.dtype]).max
+    scaled = _scaled(entry, ends)
     if (outside := (scaled < lowest) | (scaled > highest)).any():
-        worst = max(values[outside].min(), values[outside].max(), key=abs)
+        worst = max(ends[outside], key=abs)
         raise QuantisationError(
             entry.name,
             f"{worst:g} times {entry.scale:g} is outside {entry.dtype} ({lowest} to {highest}); "
             f"lower the scale, widen the type, or keep it within ±{highest / entry.scale:.5g}",
         )
-    return bytes(scaled.astype(dtype).tobytes())

@@ -120,7 +120,7 @@ def perspective_network(
         "buckets": buckets and f"{buckets.count} by {buckets}",
         "activation": activation,
         "three_way": three_way,
-        "quantisation_aware": quantisation_aware,
+        "quantisation_aware": quantisation_aware and f"on, with scales {qa} and {qb}",
     }
     limits = dict.fromkeys(["l0w", "l0f"] if factorised else [], HALF_LIMITS)
     return Network(name, forward, save_list, weight_limits=limits, settings=settings)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import filelock
 
-from ._checkpoints import Checkpoint, LogRow, load_checkpoint, unfinished
+from ._checkpoints import INDEX, Checkpoint, LogRow, load_checkpoint, unfinished
 from ._errors import ChessError, DataError, TrainingWarning
 from ._files import atomic_output
 from ._plot import loss_plot
@@ -71,8 +71,10 @@ class RunFolder:
             )
 
     def remove(self, places: Sequence[Place]) -> None:
+        """Delete those that are checkpoints, and not merely named like one."""
         for folder in map(self.checkpoint, places):
-            folder.rename(unfinished(folder))  # so that nobody finds half of one
+            if (folder / INDEX).exists():
+                folder.rename(unfinished(folder))  # so that nobody finds half of one
         self._sweep()
 
     def remove_interruptions(self, before: Place) -> None:

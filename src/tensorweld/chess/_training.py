@@ -162,7 +162,9 @@ class _Run:
                     self.display.start_clock(self.steps, stream.waited)
                     self.folder.remove(self.folder.places() if replacing else [])
                 done, batch = divmod(self.steps, self.timetable.batches)
-                if not batch:
+                if batch:
+                    self.display.batch(self.steps, stream.waited, self.loss_sum / batch)
+                else:
                     self._end_superbatch(stream)
                 stopping = interrupted.is_set() and self.steps < self.timetable.steps
                 due = done % self.recipe.save_every == 0 or done == self.timetable.last
@@ -181,8 +183,6 @@ class _Run:
         if not math.isfinite(loss):
             raise self._diverged(f"the loss is not finite ({loss})")
         self.loss_sum += loss
-        batches = (self.steps - 1) % self.timetable.batches + 1
-        self.display.batch(self.steps, stream.waited, self.loss_sum / batches)
 
     def _end_superbatch(self, stream: Stream) -> None:
         pace, batches = self.display.pace(self.steps, stream.waited), self.timetable.batches
@@ -206,8 +206,8 @@ class _Run:
         return sum(losses) / len(self.held_out)
 
     def _save(self, stream: Stream) -> None:
-        weights, trainer = self.model.graph.get_weights(), self.model.trainer
-        state, place = trainer.get_state(), divmod(self.steps, self.timetable.batches)
+        weights, trainer = self.model.graph.get_weights(copy=False), self.model.trainer
+        state, place = trainer.get_state(copy=False), divmod(self.steps, self.timetable.batches)
         for noun, arrays in {"value": weights, **state}.items():
             for name in (name for name, array in arrays.items() if not np.isfinite(array).all()):
                 raise self._diverged(f"some of the {noun} of {name} is not finite")

@@ -209,7 +209,7 @@ def parse(text: str) -> Schedule:
     Case and underscores in its names do not matter. Nothing in `text` is run as code.
     """
     try:
-        return as_schedule(_value(ast.parse(text.strip(), mode="eval").body))
+        return as_schedule(_value(ast.parse(" ".join(text.split()), mode="eval").body))
     except (SyntaxError, TypeError, ValueError, RecursionError) as error:
         cause = f"{error}; " if isinstance(error, ChessError | TypeError) else ""
         raise ChessError(
