@@ -3,7 +3,7 @@
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING
 
-from tensorweld import init, nn, optim, rewrite, tree
+from tensorweld import init, nn, optim, random, rewrite, tree
 from tensorweld._builder.affine import Affine
 from tensorweld._builder.builder import GraphBuilder
 from tensorweld._builder.graph import Graph
@@ -33,6 +33,7 @@ from tensorweld._core.errors import (
     TraceError,
 )
 from tensorweld._functional.arguments import ShapeDtypeStruct
+from tensorweld._functional.computing import eval
 from tensorweld._functional.custom import custom_jvp, custom_vjp
 from tensorweld._functional.derivatives import (
     grad,
@@ -53,7 +54,6 @@ from tensorweld._tensor.creation import (
     asarray,
     empty,
     empty_like,
-    eval,
     eye,
     from_dlpack,
     full,
@@ -68,6 +68,7 @@ from tensorweld._tensor.creation import (
     zeros_like,
 )
 from tensorweld._tensor.drawing import dot_graph
+from tensorweld._tensor.einsum import einsum
 from tensorweld._tensor.elementwise import (
     abs,
     acos,
@@ -175,6 +176,16 @@ from tensorweld._tensor.manipulation import (
     unstack,
 )
 from tensorweld._tensor.products import matmul, tensordot, vecdot
+from tensorweld._tensor.sorting import (
+    argsort,
+    nonzero,
+    searchsorted,
+    sort,
+    unique_all,
+    unique_counts,
+    unique_inverse,
+    unique_values,
+)
 from tensorweld._tensor.statistics import (
     all,
     any,
@@ -238,6 +249,7 @@ __all__ = [
     "arange",
     "argmax",
     "argmin",
+    "argsort",
     "asarray",
     "asin",
     "asinh",
@@ -275,6 +287,7 @@ __all__ = [
     "divide",
     "dot_graph",
     "e",
+    "einsum",
     "empty",
     "empty_like",
     "equal",
@@ -344,6 +357,7 @@ __all__ = [
     "newaxis",
     "nextafter",
     "nn",
+    "nonzero",
     "not_equal",
     "ones",
     "ones_like",
@@ -355,21 +369,24 @@ __all__ = [
     "positive",
     "pow",
     "prod",
+    "random",
     "real",
     "reciprocal",
     "remainder",
     "repeat",
     "reshape",
-    "rewrite",
     "result_type",
+    "rewrite",
     "roll",
     "round",
     "rsqrt",
     "scatter_add",
+    "searchsorted",
     "sign",
     "signbit",
     "sin",
     "sinh",
+    "sort",
     "sqrt",
     "square",
     "squeeze",
@@ -394,6 +411,10 @@ __all__ = [
     "uint16",
     "uint32",
     "uint64",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
     "unstack",
     "value_and_grad",
     "var",

@@ -1,10 +1,8 @@
-"""Making tensors, and computing them."""
+"""Making tensors."""
 
 from __future__ import annotations
 
-import dataclasses
 import math
-from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -16,7 +14,6 @@ from tensorweld._core.errors import ShapeError
 from tensorweld._core.index import Dim, Index, ceiling_divide, maximum
 from tensorweld._runtime import devices
 from tensorweld._tensor import operators
-from tensorweld._tensor.evaluation import materialise
 from tensorweld._tensor.operands import (
     DTypeLike,
     Lazy,
@@ -67,33 +64,6 @@ def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = Non
     if copy is False and not isinstance(x, Tensor):
         raise BufferError("from_dlpack: a tensor cannot share memory that others may write to")
     return asarray(x, device=device, copy=copy)
-
-
-def eval(*tensors: Any) -> Any:
-    """Compute tensors now, in one program, and free their history.
-
-    They may be nested in lists, tuples, dicts, dataclasses and modules. Returns its argument, or
-    a tuple of several.
-    """
-    found, seen, stack = [], set(), list(reversed(tensors))
-    while stack:
-        item = stack.pop()
-        if isinstance(item, Lazy):
-            found.append(item)
-        elif id(item) not in seen:
-            seen.add(id(item))
-            stack.extend(reversed(_contents(item)))
-    materialise(found)
-    return tensors[0] if len(tensors) == 1 else tensors
-
-
-def _contents(item: Any) -> list[Any]:
-    if isinstance(item, list | tuple | Mapping):
-        return list(item.values() if isinstance(item, Mapping) else item)
-    if dataclasses.is_dataclass(item) and not isinstance(item, type):
-        return [getattr(item, field.name) for field in dataclasses.fields(item)]
-    is_module = any(base.__name__ == "Module" for base in type(item).__mro__)
-    return list(vars(item).values()) if is_module else []
 
 
 def full(

@@ -14,5 +14,7 @@ def dot_graph(*tensors: Tensor) -> str:
     """
     for x in tensors:
         if not isinstance(x, Tensor):
-            raise DTypeError(f"dot_graph takes tensors, each as an argument, not {type(x).__name__}")
+            raise DTypeError(
+                f"dot_graph takes tensors, each as an argument, not {type(x).__name__}"
+            )
     return to_dot({str(position): x._node for position, x in enumerate(tensors)})

@@ -1,8 +1,14 @@
-"""Running a graph whose leaves are all stored, with code reused between graphs of one form."""
+"""Running a graph whose leaves are all stored, with code reused between graphs of one form.
+
+The form leaves out whatever a loop is likely to change from one step to the next: the arrays,
+most scalars, and which rows of an array a slice takes. What is left out depends on the graph
+alone, never on earlier calls, so the same graph always runs the same code.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import TypeAlias
 
@@ -13,18 +19,49 @@ from tensorweld._graph.walk import ordered
 from tensorweld._runtime.executable import Executable, Options
 from tensorweld._transforms.custom import without_markers
 
-# A step is an operation, or the type of a stored array, and the positions of its inputs.
-Step: TypeAlias = tuple[Hashable, tuple[int, ...]]
+# An operation, or the type of an argument, and the positions of the steps that it reads.
+Step: TypeAlias = tuple[Op | Type, tuple[int, ...]]
+
+_SMALL = 64  # covers every shift count
 
 
 def run(roots: Sequence[Node], device: str) -> list[Array]:
+    roots = without_markers(roots)  # each call's marker is a new op
+    held: dict[Node, Array] = {}
+    for node in ordered(roots):
+        if (array := _argument(node, held)) is not None:
+            held[node] = array
+    # A copy, since a view would keep the whole of its base alive.
+    values = {root: held[root].copy() for root in roots if root in held}
+    if computed := [root for root in roots if root not in held]:
+        values.update(zip(computed, _compute(computed, held, device), strict=True))
+    return [values[root] for root in roots]
+
+
+def _argument(node: Node, held: dict[Node, Array]) -> Array | None:
+    """The node's value, if that is in memory already and the code should not depend on it."""
+    op = node.op
+    if isinstance(op, ops.Data):
+        return op.array
+    if isinstance(op, ops.Constant) and not node.rank:
+        # Rules and instruction selection know these few, so they stay in the code.
+        value = op.array.item()
+        notable = not math.isfinite(value) or (abs(value) <= _SMALL and value % 0.5 == 0)
+        return None if notable else op.array.copy()
+    if isinstance(op, ops.Slice | ops.Reshape) and node.inputs[0] in held:
+        view = op.evaluate(node, [held[node.inputs[0]]], {})
+        return view if view.flags.c_contiguous else None
+    return None
+
+
+def _compute(roots: Sequence[Node], held: dict[Node, Array], device: str) -> list[Array]:
     positions: dict[Node, int] = {}
     steps: list[Step] = []
     arrays: list[Array] = []
-    for node in ordered(roots := without_markers(roots)):  # each call's marker is a new op
+    for node in ordered(roots, stop=held):
         positions[node] = len(steps)
-        if isinstance(node.op, ops.Data):
-            arrays.append(node.op.array)
+        if node in held:
+            arrays.append(held[node])
             steps.append((node.type, ()))
         else:
             steps.append((node.op, tuple([positions[x] for x in node.inputs])))
@@ -41,6 +78,5 @@ def _executable(steps: tuple[Step, ...], outputs: tuple[int, ...], device: str) 
             parameters.append(ops.parameter(f"array{len(parameters)}", op))
             nodes.append(parameters[-1])
         else:
-            assert isinstance(op, Op)
             nodes.append(op(*(nodes[position] for position in inputs)))
     return Executable(parameters, [nodes[position] for position in outputs], Options(device))

@@ -136,7 +136,8 @@ def stack(arrays: Sequence[Operand], /, *, axis: int = 0) -> Tensor:
 
 def unstack(x: Operand, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     """The tensors that `stack` would join into `x`."""
-    return tuple(moveaxis(x, axis, 0))
+    rows = moveaxis(x, axis, 0)
+    return tuple(rows[position] for position in range(len(rows)))
 
 
 def flip(x: Operand, /, *, axis: Axes = None) -> Tensor:
@@ -206,9 +207,9 @@ def _repeated_positions(repeats: Operand, size: Dim) -> Node:
     if negative:
         raise ShapeError("repeat: the counts cannot be negative")
     # Each run's end bumps the position of the source for everything after it.
-    ends = scan("repeat", ops.add, counts._node, 0)
+    ends = scan(ops.add, counts._node, 0)
     bumps = ops.ScatterAdd()(ops.full((total + 1,), 0, ends.dtype), ends, ops.full_like(ends, 1))
-    return scan("repeat", ops.add, ops.Slice(0, 0, total)(bumps), 0)
+    return scan(ops.add, ops.Slice(0, 0, total)(bumps), 0)
 
 
 _MODES = ("constant", "edge", "reflect", "symmetric", "wrap")

@@ -51,12 +51,15 @@ def scalar_kind(x: object) -> str | None:
 def stored(value: Any, dtype: DType | None = None, device: str | None = None) -> Node:
     """A node that holds a copy of host data."""
     try:
-        with np.errstate(all="ignore"):
-            array = np.asarray(value, None if hasattr(value, "dtype") else dtype)
+        array = np.asarray(value)
     except ValueError as error:
         raise ShapeError(f"this {type(value).__name__} is not an array: {error}") from None
-    if array.dtype.kind in "OSU":
-        raise DTypeError(f"expected a tensor, an array or numbers, not {value!r:.60}")
+    # Given a dtype at once, NumPy would read None as NaN and parse strings.
+    huge = array.dtype.kind == "O" and all(isinstance(item, int | float) for item in array.flat)
+    if array.dtype.kind in "OSU" and not (huge and dtype is not None):
+        raise DTypeError(f"expected a tensor, an array or numbers of 64 bits, not {value!r:.60}")
+    if dtype is not None and (huge or (dtypes.is_integer(dtype) and not hasattr(value, "dtype"))):
+        array = np.asarray(value, dtype)  # exact, and an integer that does not fit raises
     array = np.array(array, dtypes.as_dtype(array.dtype), order="C")
     if array.dtype == dtypes.bool_:  # a view of other bytes may hold more than 0 and 1
         np.not_equal(array.view(np.uint8), 0, out=array)

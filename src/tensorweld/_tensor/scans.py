@@ -5,34 +5,41 @@ from __future__ import annotations
 from tensorweld import _ops as ops
 from tensorweld._core import dtypes
 from tensorweld._core.errors import TraceError
-from tensorweld._core.index import Index
+from tensorweld._core.index import Dim, Index, bounds
 from tensorweld._graph.node import Node, Op
 from tensorweld._tensor import operators
 from tensorweld._tensor.evaluation import value_of
 from tensorweld._tensor.operands import counter
 
-
-def fixed_length(name: str, x: Node, axis: int) -> int:
-    size = x.shape[axis]
-    if isinstance(size, Index):
-        raise TraceError(
-            f"{name} needs the length of axis {axis} to be fixed, but that of {x.type} is only "
-            "known at run time; use another axis, or do not declare this one dynamic"
-        )
-    return size
+_LONGEST = 2**40  # no axis that fits into memory is longer
 
 
-def scan(name: str, combine: Op, x: Node, axis: int) -> Node:
+def doublings(size: Dim) -> list[int]:
+    """The powers of two that are, or at run time may be, below `size`."""
+    return [1 << n for n in range(max(min(bounds(size)[1], _LONGEST) - 1, 0).bit_length())]
+
+
+def scan(combine: Op, x: Node, axis: int) -> Node:
     """Each element combined with all before it.
 
     In each round an element takes in the one twice as far back as before, so a sum has the
     error of a pairwise one, and a product needs no division to be differentiated.
     """
-    size, distance = fixed_length(name, x, axis), 1
-    while distance < size:
+    size = x.shape[axis]
+    if isinstance(size, Index):
+        return ops.move_axis(_scan_any_length(combine, ops.move_axis(x, axis, 0)), 0, axis)
+    for distance in doublings(size):
         earlier, later = (ops.Slice(axis, start, size - distance)(x) for start in (0, distance))
         x = ops.Concat(axis)(ops.Slice(axis, 0, distance)(x), combine(earlier, later))
-        distance *= 2
+    return x
+
+
+def _scan_any_length(combine: Op, x: Node) -> Node:
+    """The same rounds along axis 0. Those that reach past the front change nothing."""
+    for distance in doublings(x.shape[0]):
+        sources = operators.subtract(counter(x.shape[:1], 0), distance)
+        inside = ops.broadcast(operators.less_equal(0, sources), x.shape, range(1, x.rank))
+        x = ops.where(inside, combine(ops.Gather(masked=True)(x, sources), x), x)
     return x
 
 
@@ -56,7 +63,7 @@ def true_positions(name: str, mask: Node) -> Node:
     """The row-major offsets of the true elements."""
     count = count_true(name, mask)
     flat = ops.reshape(mask, (mask.type.size,))
-    ranks = scan(name, ops.add, ops.cast(flat, dtypes.int64), 0)
+    ranks = scan(ops.add, ops.cast(flat, dtypes.int64), 0)
     slots = operators.where(flat, operators.subtract(ranks, 1), -1)
     empty = ops.full((count,), 0, dtypes.int64)
     return ops.ScatterSet(masked=True)(empty, slots, counter(flat.shape, 0))

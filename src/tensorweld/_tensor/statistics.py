@@ -199,7 +199,7 @@ def _cumulative(name: str, combine: Op, x: Node, axis: int | None, initial: int 
     if axis is None and x.rank > 1:
         raise ShapeError(f"{name}: say which axis of {x.type} to run along")
     along = as_axis(name, axis or 0, x.rank)
-    result = ops.cast(scan(name, combine, widened(x), along), x.dtype)
+    result = ops.cast(scan(combine, widened(x), along), x.dtype)
     if initial is not None:
         first = ops.full(with_size(x.shape, along, 1), initial, x.dtype)
         result = ops.Concat(along)(first, result)

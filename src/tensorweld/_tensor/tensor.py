@@ -16,7 +16,7 @@ from tensorweld._core.dtypes import Array, DType
 from tensorweld._core.errors import DeviceError, DTypeError, ShapeError, TraceError
 from tensorweld._core.index import Index
 from tensorweld._runtime import devices
-from tensorweld._tensor import operators, subscripts
+from tensorweld._tensor import operators, subscripts, tracing
 from tensorweld._tensor.evaluation import materialise
 from tensorweld._tensor.operands import Lazy, Operand, placed, scalar_kind, stored
 
@@ -164,7 +164,10 @@ class Tensor(Lazy):
         return int(self.shape[0])
 
     def __iter__(self) -> Iterator[Tensor]:
-        return (self[position] for position in range(len(self)))
+        count = len(self)
+        if not tracing.ACTIVE.get() and not tracing.parameters([self._node]):
+            materialise([self])  # once, where each row would be a program of its own
+        return (self[position] for position in range(count))
 
     def __contains__(self, value: Operand) -> bool:
         return bool((self == value).any())
