@@ -136,6 +136,8 @@ def convert(values: Array, dtype: DType) -> Array:
     NumPy leaves those cases to the processor, so its answers differ between machines.
     """
     with np.errstate(all="ignore"):
+        if is_bfloat16(dtype) and values.dtype.itemsize >= 4 and values.dtype != float32:
+            values = _nearest_bfloat16(values)
         if (is_bfloat16(values.dtype) or is_bfloat16(dtype)) and values.dtype != dtype:
             values = values.astype(float32)
         if not (is_float(values.dtype) and is_integer(dtype)):
@@ -145,3 +147,13 @@ def convert(values: Array, dtype: DType) -> Array:
         result = np.where(below | above | np.isnan(wide), 0, wide).astype(dtype)
         result[below], result[above] = limits.min, limits.max
         return result
+
+
+def _nearest_bfloat16(values: Array) -> Array:
+    """As float64. Going through float32 alone would round twice."""
+    wide = values.astype(float64)
+    if is_integer(values.dtype) and values.dtype.itemsize == 8:
+        fitting = (values | (values & 0x7FF) + 0x7FF) >> 11 << 11  # stays off a tie if it was
+        wide = np.where(np.abs(wide) < 2.0**53, wide, fitting)
+    last_place = np.maximum(np.frexp(wide)[1], -125) - 8
+    return np.asarray(np.ldexp(np.rint(np.ldexp(wide, -last_place)), last_place))

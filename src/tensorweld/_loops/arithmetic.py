@@ -34,7 +34,7 @@ def cast(x: Register, dtype: DType) -> Register:
     if dtype == dtypes.bool_:
         return x.differs(0)
     if dtypes.is_bfloat16(dtype):
-        return _to_bfloat16(x.to(float32))
+        return _to_bfloat16(_rounded_to_odd(x) if x.dtype == float64 else _shortened(x).to(float32))
     if dtype == float16:
         return _to_float16(_rounded_to_odd(x) if x.dtype == float64 else x.to(float32))
     if dtypes.is_float(x.dtype) and dtypes.is_integer(dtype):
@@ -76,6 +76,16 @@ def _rounded_to_odd(x: Register) -> Register:
     near = x.to(float32)
     cut = near.bits_as(uint32) - (abs(near.to(float64)) > abs(x)).to(uint32)
     return (cut | near.to(float64).differs(x).to(uint32)).bits_as(float32)
+
+
+def _shortened(x: Register) -> Register:
+    """A number that fits a float32 exactly, and rounds to the same bfloat16 as `x`."""
+    if dtypes.is_integer(x.dtype):
+        size = abs(x.to(float32))
+        for length in range(24, 8 * x.dtype.itemsize, 14):
+            low = (1 << length - 10) - 1  # these bits only say whether the rest is exact
+            x = (size >= 2.0**length).choose((x | (x & low) + low) & ~low, x)
+    return x
 
 
 def _divide_integers(x: Register, y: Register) -> tuple[Register, Register]:
