@@ -22,6 +22,32 @@ RANGES = {
 }
 BINARY = ("power", "atan2", "hypot")
 
+# In ulp, for float32 and float64. None marks a call to the C library.
+BOUNDS = {
+    "exp": (1.25, 1.25),
+    "expm1": (2, 2.5),
+    "sigmoid": (2.5, 2.5),
+    "sinh": (2.5, 2.5),
+    "cosh": (2, 2),
+    "tanh": (2.5, 3),
+    "log": (1.25, 1.5),
+    "log1p": (2, 2),
+    "erf": (3, None),
+    "log2": (0.501, None),
+    "log10": (0.501, None),
+    "power": (0.501, None),
+    "hypot": (0.501, None),
+    "sin": (1, None),
+    "cos": (1, None),
+}
+LIBRARY_BOUND, HALF_BOUND = 4, 0.501
+
+
+def bound_of(name, dtype):
+    if dtype.itemsize == 2:
+        return HALF_BOUND
+    return BOUNDS.get(name, (None, None))[dtype == np.float64] or LIBRARY_BOUND
+
 
 def op_of(name):
     return getattr(ops, name.capitalize())()

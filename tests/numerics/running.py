@@ -27,6 +27,10 @@ def run(build, *arrays, device="cpu", threads=1):
     return compiled(build, arrays, device, threads)(arrays, {})
 
 
+def run_reference(build, *arrays):
+    return run(build, *arrays, device="reference")
+
+
 def run_on_sse2(build, *arrays):
     """The oldest x86-64 has no fused multiply-add, and no instructions that round."""
     plain = host.Processor(host.processor().triple, "x86-64", "")

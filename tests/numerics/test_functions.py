@@ -4,42 +4,28 @@ import itertools
 
 import numpy as np
 import pytest
-from numerics.accuracy import RANGES, arguments, errors, exact, has_oracle, op_of, special_values
+from numerics.accuracy import (
+    BOUNDS,
+    RANGES,
+    arguments,
+    bound_of,
+    errors,
+    exact,
+    has_oracle,
+    op_of,
+    special_values,
+)
 from numerics.running import IS_X86, assert_same_bits, compiled, run, run_on_sse2
 
 from tensorweld import _ops as ops
 from tensorweld._core.dtypes import bfloat16, float16, float32, float64
 
-# In ulp, for float32 and float64. None marks a call to the C library.
-BOUNDS = {
-    "exp": (1.25, 1.25),
-    "expm1": (2, 2.5),
-    "sigmoid": (2.5, 2.5),
-    "sinh": (2.5, 2.5),
-    "cosh": (2, 2),
-    "tanh": (2.5, 3),
-    "log": (1.25, 1.5),
-    "log1p": (2, 2),
-    "erf": (3, None),
-    "log2": (0.501, None),
-    "log10": (0.501, None),
-    "power": (0.501, None),
-    "sin": (1, None),
-    "cos": (1, None),
-}
-LIBRARY_BOUND, HALF_BOUND = 4, 0.501
 OURS = [
     (name, dtype)
     for name, bounds in BOUNDS.items()
     for dtype, bound in zip((float32, float64), bounds, strict=True)
     if bound
 ]
-
-
-def bound_of(name, dtype):
-    if dtype.itemsize == 2:
-        return HALF_BOUND
-    return BOUNDS.get(name, (None, None))[dtype == float64] or LIBRARY_BOUND
 
 
 def apply(name, *operands, runner=run):

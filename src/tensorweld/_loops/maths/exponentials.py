@@ -70,6 +70,12 @@ def erf(x: Register) -> Register:
     return with_sign_of(x, fma(-scale, _small_expm1(fma(whole, -_LOG2, logarithm)), 1 - scale))
 
 
+def moderate_exp(x: Register) -> Register:
+    """For x where the result is a normal number."""
+    exponent, rest = _reduced(x, exponent_bias(x.dtype))
+    return _small_exp(rest) * _power_of_two(exponent, x.dtype)
+
+
 def _overflows(dtype: DType) -> float:
     """From here on, even half of exp(x) is infinite."""
     return (exponent_bias(dtype) + 3) * _LOG2
@@ -95,8 +101,7 @@ def _half_exp(size: Register) -> Register:
 
 def _scaled_exp(exponent: Register, rest: Register) -> Register:
     """Takes a doubly biased exponent. Two scales reach the subnormals and infinity."""
-    near_one = polynomial(rest, (1, 1, *EXP[rest.dtype.name]))
-    half = exponent >> 1
+    near_one, half = _small_exp(rest), exponent >> 1
     return near_one * _power_of_two(half, rest.dtype) * _power_of_two(exponent - half, rest.dtype)
 
 
@@ -105,6 +110,10 @@ def _bounded_expm1(x: Register) -> Register:
     exponent, rest = _reduced(x, exponent_bias(x.dtype))
     scale = _power_of_two(exponent, x.dtype)
     return fma(scale, _small_expm1(rest), scale - 1)
+
+
+def _small_exp(rest: Register) -> Register:
+    return polynomial(rest, (1, 1, *EXP[rest.dtype.name]))
 
 
 def _small_expm1(rest: Register) -> Register:

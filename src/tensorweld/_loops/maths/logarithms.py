@@ -9,8 +9,9 @@ import numpy as np
 from tensorweld._core.dtypes import float32, float64, int32, unsigned_like
 from tensorweld._loops.ir import Register
 from tensorweld._loops.maths.coefficients import LOG, LOG_OF_TWO
-from tensorweld._loops.maths.exponentials import exp
+from tensorweld._loops.maths.exponentials import moderate_exp
 from tensorweld._loops.maths.parts import (
+    at_most,
     bits_of,
     exponent_bias,
     fma,
@@ -33,29 +34,33 @@ def log1p(x: Register) -> Register:
 
 
 def log2(x: Register) -> Register:
-    return _with_edges(x, (_wide_log(x) * (1 / math.log(2))).to(float32))
+    return _with_edges(x, (_wide_log(*_split(x)) * (1 / math.log(2))).to(float32))
 
 
 def log10(x: Register) -> Register:
-    return _with_edges(x, (_wide_log(x) * (1 / math.log(10))).to(float32))
+    return _with_edges(x, (_wide_log(*_split(x)) * (1 / math.log(10))).to(float32))
 
 
 def power(x: Register, y: Register) -> Register:
-    size, wide = abs(x), x.to(float64)
-    ordinary = (size > 0) & (size < math.inf)
-    logarithm = ordinary.choose(_wide_log(size), _edge(size).to(float64))
-    # Dropping the bits that may be wrong lets a result halfway between two floats round to even.
-    result = (bits_of(exp(logarithm * y.to(float64))) + 0x800 & -0x1000).bits_as(float64)
-    # With one of these as a constant exponent, nothing else is left of the function.
-    square = wide * wide
-    for exponent, product in ((2, square), (3, square * abs(wide)), (4, square * square)):
-        result = y.equals(exponent).choose(product, result)
-    narrow = result.to(float32)
+    size = _positive_power(abs(x), y)
     whole = _is_whole(y)
-    narrow = (whole & (abs(y) >= 1) & ~_is_whole(y * 0.5)).choose(with_sign_of(x, narrow), narrow)
-    narrow = ((x < 0) & ordinary & ~whole).choose(math.nan, narrow)
-    is_one = y.equals(0) | x.equals(1) | (size.equals(1) & abs(y).equals(math.inf))
-    return is_one.choose(1, narrow)
+    result = (whole & (abs(y) >= 1) & ~_is_whole(y * 0.5)).choose(with_sign_of(x, size), size)
+    result = ((x < 0) & (x > -math.inf) & ~whole).choose(math.nan, result)
+    is_one = y.equals(0) | x.equals(1) | (x.equals(-1) & abs(y).equals(math.inf))
+    return is_one.choose(1, result)
+
+
+def _positive_power(x: Register, y: Register) -> Register:
+    whole, fraction = _split(x)
+    logarithm = _wide_log(_with_edges(x, whole), fraction) * y.to(float64)
+    # Beyond 110 the float32 result is 0 or infinite anyway.
+    wide = moderate_exp(at_most((logarithm < -110).choose(-110, logarithm), 110))
+    # Dropping the bits that may be wrong lets a result halfway between two floats round to even.
+    general = (bits_of(wide) + 0x800 & -0x1000).bits_as(float64).to(float32)
+    # With 2, 3 or 4 as a constant exponent, LLVM leaves nothing but this product.
+    third, fourth = ((y > n).choose(x, 1).to(float64) for n in (2, 3))
+    product = (x.to(float64) * x.to(float64) * (third * fourth)).to(float32)
+    return (y.equals(2) | y.equals(3) | y.equals(4)).choose(product, general)
 
 
 def _is_whole(x: Register) -> Register:
@@ -64,9 +69,8 @@ def _is_whole(x: Register) -> Register:
     return (size >= large) | (size + large - large).equals(size)
 
 
-def _wide_log(x: Register) -> Register:
+def _wide_log(whole: Register, fraction: Register) -> Register:
     """The logarithm of a float32 as a float64, which leaves exact results exact once rounded."""
-    whole, fraction = _split(x)
     return fma(whole.to(float64), math.log(2), _small_log1p(fraction.to(float64)))
 
 
