@@ -183,7 +183,7 @@ done:
 
 
 def source(processor: Processor) -> str:
-    pause = 'call void asm sideeffect "isb", ""()' if processor.is_arm else ""
+    pause = "call void @llvm.aarch64.isb(i32 15)" if processor.is_arm else ""
     return f'target triple = "{processor.triple}"' + _SOURCE.format(
         pause="call void @llvm.x86.sse2.pause()" if processor.is_x86 else pause,
         seat=_SEAT,

@@ -33,7 +33,8 @@ _BINARY = {
     "not_equal": ("fcmp une", "icmp ne", "icmp ne"),
 }
 _INTRINSICS = {name: name for name in ("sqrt", "floor", "ceil", "trunc")}
-_INTRINSICS |= {"abs": "fabs", "round": "roundeven", "fma": "fmuladd", "count_bits": "ctpop"}
+_INTRINSICS |= {"abs": "fabs", "fma": "fmuladd", "count_bits": "ctpop"}
+_INTRINSICS["round"] = "nearbyint"  # before SSE4 it is a call, and few C libraries have roundeven
 
 
 def _element(dtype: DType) -> str:
@@ -83,6 +84,8 @@ class Module:
         if self.processor.is_x86:  # probing inline needs no __chkstk from a Windows runtime
             attributes += f' "min-legal-vector-width"="{width}" "probe-stack"="inline-asm"'
         parts = [*self.sources.values(), *self.declarations, f"attributes #0 = {{ {attributes} }}"]
+        if "windows" in self.processor.triple:  # code with floats names it, and no DLL exports it
+            parts.append("@_fltused = global i32 0")
         return "\n".join([f'target triple = "{self.processor.triple}"', *parts])
 
 
@@ -286,8 +289,6 @@ class _Renderer:
         return f"ret {self.typed(value)}\n{self.fresh('unreached')}:"
 
     def value_clock(self, result: Register, _: None) -> str:
-        if self.module.processor.is_arm:
-            return self.assign('call i64 asm sideeffect "mrs $0, cntvct_el0", "=r"()')
         return self.external("llvm.readcyclecounter", result, [])
 
     def effect_tally(self, buffer: Buffer, offset: Register, value: Register) -> str:

@@ -1,0 +1,69 @@
+"""Everything compiles for each supported processor, and needs nothing but the C library."""
+
+import re
+
+import pytest
+from targets.objects import object_code, source
+from targets.programs import CASES, PROCESSORS, matrix_product, training_step
+
+from tensorweld._backends.cpu import native
+
+# What the C libraries of Linux, macOS and Windows all export. Windows lacks hypotf.
+MATHS = "sin cos tan asin acos atan atan2 asinh acosh atanh fmod floor ceil trunc nearbyint"
+C_LIBRARY = {name + suffix for name in MATHS.split() for suffix in ("", "f")}
+C_LIBRARY |= {"erf", "hypot", "log2", "log10", "pow", "memset", "memcpy", "memmove"}
+
+MULTIPLY_ADD = {
+    "avx512": r"vfmadd\d+ps\s.*%zmm",
+    "sse2": r"\smulps\s.*%xmm",
+    "windows": r"vfmadd\d+ps\s.*%ymm",
+    "neon": r"fmla\s+v\d+\.4s",
+    "macos": r"fmla(\.4s\s+v\d+|\s+v\d+\.4s)",
+}
+
+
+def symbols(code, path):
+    """The names that an object file defines, and those that it needs."""
+    lief = pytest.importorskip("lief")
+    path.write_bytes(code)
+    if code.startswith(b"\x7fELF"):
+        binary = lief.ELF.parse(path)  # its symbols die with it
+        found = {x.name: x.shndx != 0 for x in binary.symbols if x.name}
+    elif code.startswith(b"\xcf\xfa\xed\xfe"):
+        binary = lief.MachO.parse(path)
+        found = {x.name.removeprefix("_"): x.numberof_sections != 0 for x in binary[0].symbols}
+    else:
+        binary = lief.COFF.parse(path)
+        found = {x.name: x.section_idx != 0 for x in binary.symbols}
+    return {x for x in found if found[x]}, {x for x in found if not found[x]}
+
+
+@pytest.mark.parametrize("name", PROCESSORS)
+@pytest.mark.parametrize("make_case", CASES)
+def test_a_program_needs_only_the_c_library(make_case, name, tmp_path):
+    defined, needed = symbols(object_code(make_case, name), tmp_path / "program.o")
+    assert {"run", "measure"} <= defined
+    assert needed <= C_LIBRARY
+    assert bool(needed) == (make_case not in (training_step, matrix_product))
+
+
+@pytest.mark.parametrize("name", PROCESSORS)
+def test_the_pool_needs_nothing(name, tmp_path):
+    defined, needed = symbols(object_code(None, name), tmp_path / "pool.o")
+    assert {"serve", "launch"} <= defined
+    assert not needed
+
+
+@pytest.mark.parametrize("name", PROCESSORS)
+@pytest.mark.parametrize("make_case", [training_step, matrix_product])
+def test_products_use_the_widest_registers(make_case, name):
+    listing = native.machine_code(source(make_case, name), PROCESSORS[name], assembly=True)
+    assert len(re.findall(MULTIPLY_ADD[name], listing)) >= 8
+
+
+@pytest.mark.parametrize("name", PROCESSORS)
+def test_the_profiler_reads_a_clock_that_needs_no_privilege(name):
+    processor = PROCESSORS[name]
+    text = matrix_product().assembly(processor, timed=True)
+    listing = native.machine_code(text, processor, assembly=True).lower()
+    assert ("cntvct_el0" if processor.is_arm else "rdtsc") in listing
