@@ -185,3 +185,13 @@ def test_a_leaked_tracer_is_named(transform):
     for use in uses:
         with pytest.raises(tw.TraceError, match=rf"leaked out of {transform.__name__}\(leaky\)"):
             np.asarray(use(kept[0]) * kept[0])
+
+
+def test_modules_are_trees_for_every_transform():
+    def loss(layer, x):
+        return tw.sum(layer(x))
+
+    layer, x = tw.nn.Linear(3, 2), np.arange(12, dtype=np.float32).reshape(4, 3)
+    each = tw.jit(tw.vmap(tw.grad(loss), (None, 0)), device="reference")(layer, x)
+    assert type(each) is tw.nn.Linear
+    assert_all_close((each.weight, each.bias), (np.stack([x, x], 1), np.ones((4, 2), np.float32)))
