@@ -37,6 +37,7 @@ from tensorweld._stages.expression import (
 from tensorweld._stages.stage import Stage, Store
 
 _LATENCY = 4  # cycles before a sum can take its next term
+_FETCH = 1.5  # cycles to bring one vector from the second-level cache
 _PACKING = 1.0  # cycles to move one element into another layout
 
 
@@ -46,6 +47,7 @@ class _Tally(NamedTuple):
     trips: float
     loads: dict[frozenset[Var], float]
     operations: dict[frozenset[Var], float]
+    fetched: dict[frozenset[Var], float]  # bytes, in units of a vector
     latency: float
 
 
@@ -173,10 +175,12 @@ class _Blocking:
     def _tally(
         self, items: Iterable[Item | Store], vector: Var | None, total: Reduce | None
     ) -> _Tally:
-        tally = _Tally(1, defaultdict(float), defaultdict(float), 0)
+        tally = _Tally(1, defaultdict(float), defaultdict(float), defaultdict(float), 0)
         for item in items:
             if isinstance(item, Load | Store):
                 weight = 1 if isinstance(item, Load) else 2
+                whole = vector in variables(item.offset)
+                tally.fetched[self._axes(item)] += 1 if whole else 1 / self.lanes
                 tally.loads[self._axes(item)] += weight * self._access(item, vector, total)
                 if (
                     total
@@ -245,10 +249,10 @@ class _Blocking:
         for tally in tallies:
             loads, operations = instructions(tally.loads), instructions(tally.operations)
             issue = (loads + operations + 2) / 4
-            # The last term breaks ties towards fewer loads, which do not all hit the cache.
-            cycles += tally.trips * (
-                max(loads / 2, operations / 2, issue, tally.latency) + issue / 4
-            )
+            fetching = instructions(tally.fetched) * _FETCH
+            busiest = max(loads / 2, operations / 2, issue, fetching, tally.latency)
+            # The units do not overlap perfectly, so the others count a little too.
+            cycles += tally.trips * (busiest + (issue + fetching) / 4)
         return cycles
 
     def _order(self, choice: _Choice) -> list[Var]:
