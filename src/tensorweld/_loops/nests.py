@@ -20,7 +20,7 @@ from tensorweld._stages.expression import TRUE, Rewriter, lookups
 
 
 def generate_nest(nest: Nest) -> Function:
-    emitter = Emitter(Builder())
+    emitter = Emitter(Builder(), nest.prefetches)
     may_repeat = bool(nest.stage.reductions) and all(s.combine is None for s in nest.stage.stores)
 
     def descend(depth: int, places: dict[Var, list[Dim]]) -> None:

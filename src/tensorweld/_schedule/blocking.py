@@ -18,12 +18,14 @@ from tensorweld._schedule.estimate import (
     indices,
     iterations,
     lane_stride,
+    terms,
     usual,
 )
 from tensorweld._schedule.packing import Packer
 from tensorweld._schedule.steps import Loop, Nest, Target
 from tensorweld._stages.expression import (
     Apply,
+    Buffer,
     Item,
     Load,
     Lookup,
@@ -34,7 +36,7 @@ from tensorweld._stages.expression import (
     reduce,
     walk,
 )
-from tensorweld._stages.stage import Stage, Store
+from tensorweld._stages.stage import Stage, Store, stride
 
 _LATENCY = 4  # cycles before a sum can take its next term
 _FETCH = 1.5  # cycles to bring one vector from the second-level cache
@@ -49,6 +51,7 @@ class _Tally(NamedTuple):
     operations: dict[frozenset[Var], float]
     fetched: dict[frozenset[Var], float]  # bytes, in units of a vector
     latency: float
+    overhead: float = 2  # of the loop itself
 
 
 class _Choice(NamedTuple):
@@ -106,7 +109,19 @@ class _Blocking:
             shortest = min(usual(total.axes[-1].extent) for total in stage.reductions)
             copies = min(8 // math.prod(x.copies for x in loops), shortest // (2 * self.lanes))
             nest = Nest(stage, loops, stage, self.lanes, 1 << max(copies, 1).bit_length() - 1)
-        return replace(nest, stage=self.packer.packed(nest)) if self.packer else nest
+        nest = replace(nest, stage=self.packer.packed(nest)) if self.packer else nest
+        return replace(nest, prefetches=tuple(self._prefetches(nest, best.first)))
+
+    def _prefetches(self, nest: Nest, loop: Loop | None) -> Iterator[tuple[Buffer, int]]:
+        """A block reads many short runs of a large operand, which the processor cannot foresee."""
+        for total in nest.stage.reductions:
+            for load in (x for x in body_of(total) if isinstance(x, Load)):
+                step = loop and stride(load.offset, loop.axis)
+                large = usual(load.buffer.bytes) > self.target.second_cache // 2
+                once = footprint(load) * 2 > terms(nest.stage) * load.dtype.itemsize
+                short = nest.sum_lanes == 1 or iterations(total.axes) * load.dtype.itemsize <= 4096
+                if loop and step and large and once and short and load.buffer.role == "external":
+                    yield load.buffer, step * loop.block * (1 if nest.sum_lanes > 1 else 2)
 
     def _blocks(self, first: Var | None, sums_in_vectors: bool) -> Iterator[_Choice]:
         """Every register block that fits, with vectors along `first` or along the sums."""
@@ -119,7 +134,8 @@ class _Blocking:
             yield _Choice(self._cycles_each(tallies, loop, None), loop, None)
         else:
             vectors = -(-usual(first.extent) // lanes)
-            for copies in range(1, (vectors if vectors <= 12 else 8) + 1):
+            most = 4 if sums_in_vectors else vectors if vectors <= 12 else 8
+            for copies in range(1, min(vectors, most) + 1):
                 loop = Loop(first, lanes, copies)
                 for second in self._seconds(first, copies):
                     cycles = self._cycles_each(tallies, loop, second)
@@ -160,12 +176,14 @@ class _Blocking:
             inner = self._tally(body_of(total), along, total)
             fused = isinstance(total.body, Apply) and total.body.name == "multiply"
             inner.operations[self._axes(total)] += 0 if fused else 1
-            trips, latency = float(iterations(total.axes)), float(_LATENCY)
+            inner = inner._replace(trips=iterations(total.axes), latency=_LATENCY)
             if sums_in_vectors and along:
                 extent = usual(along.extent)
-                trips, latency = trips / extent * -(-extent // self.lanes), 0
+                # Several running totals along the sum hide both latency and overhead.
+                trips = inner.trips / extent * -(-extent // self.lanes)
+                inner = inner._replace(trips=trips, latency=0, overhead=0)
                 outer.operations[self._axes(total)] += 8  # adding up the lanes
-            yield inner._replace(trips=trips, latency=latency)
+            yield inner
         yield outer
 
     def _axes(self, item: Item | Store) -> frozenset[Var]:
@@ -248,7 +266,7 @@ class _Blocking:
         cycles = 0.0
         for tally in tallies:
             loads, operations = instructions(tally.loads), instructions(tally.operations)
-            issue = (loads + operations + 2) / 4
+            issue = (loads + operations + tally.overhead) / 4
             fetching = instructions(tally.fetched) * _FETCH
             busiest = max(loads / 2, operations / 2, issue, fetching, tally.latency)
             # The units do not overlap perfectly, so the others count a little too.

@@ -36,6 +36,11 @@ def iterations(axes: Iterable[Var]) -> int:
     return math.prod(usual(axis.extent) for axis in axes)
 
 
+def terms(stage: Stage) -> int:
+    """How often the innermost loop body runs."""
+    return iterations(stage.axes) * max((iterations(x.axes) for x in stage.reductions), default=1)
+
+
 @cache
 def _costs() -> dict[str, int]:
     classes = (getattr(ops, name) for name in ops.__all__)

@@ -7,6 +7,7 @@ rows that pick the same weights into an ordinary matrix product.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -32,7 +33,7 @@ from tensorweld._stages.expression import (
 )
 from tensorweld._stages.stage import Stage, Store, axes_over
 
-_AHEAD = 12  # entries between a prefetch and its use
+_AHEAD = 16  # entries between a prefetch and its use
 _GROUPS_AHEAD = 6
 _SLACK = 64  # lets prefetches and whole vectors run past a list's end
 _MOST_ENTRIES = 2**24
@@ -45,6 +46,7 @@ class Lister:
         self._target = target
         self._lists: dict[Hashable, Listing] = {}
         self._fresh: list[Listing] = []
+        self._serials = itertools.count()
 
     def listed(self, stage: Stage) -> tuple[list[Listing], Stage]:
         """The stage over lists where that pays, and the lists that must be made before it."""
@@ -56,6 +58,11 @@ class Lister:
             sums = {x: self._used_slots(stage, x) for x in stage.reductions}
             stage = stage.rewritten(Rewriter({x: new for x, new in sums.items() if new}))
         return self._fresh, stage
+
+    def forget(self, changed: set[Buffer]) -> None:
+        for key, listing in list(self._lists.items()):
+            if not changed.isdisjoint(listing.stage.buffers):
+                del self._lists[key]
 
     def _used_slots(self, stage: Stage, total: Reduce) -> Value | None:
         guard, body = TRUE, total.body
@@ -172,7 +179,7 @@ class Lister:
         values = [apply("cast", dtypes.int32, Position(rename.dim(x.index))) for x in listed]
         identifier = (names, guard, key is None, *values)
         if identifier not in self._lists:
-            name, entries = f"list{len(self._lists)}", _capacity(*axes)
+            name, entries = f"list{next(self._serials)}", _capacity(*axes)
 
             def buffer(part: str, size: int) -> Buffer:
                 return Buffer(f"{name}_{part}", dtypes.int32, (size + _SLACK,), "workspace", True)

@@ -9,6 +9,7 @@ from tensorweld._core.index import Dim, never_negative
 from tensorweld._schedule.estimate import usual
 from tensorweld._schedule.steps import Step, Verify, kernels_of, regions_of
 from tensorweld._stages.expression import Buffer
+from tensorweld._stages.stage import Stage, same_offset
 
 
 @dataclass
@@ -58,6 +59,32 @@ def _assign(memory: Memory, moments: Sequence[Sequence[Buffer]], share: bool) ->
             memory.slot_of[buffer] = slot
         if share:
             free += [memory.slot_of[x] for x in dict.fromkeys(buffers) if last[x] == now]
+
+
+def overwrite_in_place(stages: Sequence[Stage]) -> list[Stage]:
+    """Write a tile's buffer over one that dies in making it, so that less has to stay in cache."""
+    stages = list(stages)
+    for now in range(len(stages)):
+        stage = stages[now]
+        if stage.reductions:
+            continue
+        written = {s.buffer for other in stages if other is not stage for s in other.stores}
+        alive = {x for later in stages[now + 1 :] for x in later.buffers}
+        for new in dict.fromkeys(s.buffer for s in stage.stores if s.buffer.per_thread):
+            stage = stages[now]
+            stores = [store for store in stage.stores if store.buffer is new]
+            if new in written or not all(store.is_plain for store in stores):
+                continue
+            taken = alive | {store.buffer for store in stage.stores}
+            for old in (x for x in stage.buffers if x.per_thread and x not in taken):
+                # Then each iteration overwrites only what it has itself just read.
+                read = {load.offset for load in stage.loads if load.buffer is old}
+                if (old.dtype, old.shape) == (new.dtype, new.shape) and read <= {
+                    s.offset for s in stores
+                }:
+                    stages[now:] = [later.moved({new: same_offset(old)}) for later in stages[now:]]
+                    break
+    return stages
 
 
 def _fits(buffer: Buffer, host: Buffer) -> bool:

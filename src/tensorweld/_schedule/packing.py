@@ -43,13 +43,16 @@ class Packer:
     formulas: dict[Buffer, Stage]  # buffers that can be computed straight into a new layout
     once: list[Stage] = field(default_factory=list)  # to run before the group
     _each_tile: list[Stage] = field(default_factory=list)
-    _made: dict[Hashable, Buffer] = field(default_factory=dict)
+    _made: dict[tuple[Hashable, ...], Buffer] = field(default_factory=dict)
     _tiles: int = 1
 
     def start_region(self, tiles: int) -> None:
         """`tiles` is how many the region will usually have."""
         self._tiles = tiles
         self._made = {key: buffer for key, buffer in self._made.items() if not buffer.per_thread}
+
+    def forget(self, changed: set[Buffer]) -> None:
+        self._made = {key: buffer for key, buffer in self._made.items() if key[0] not in changed}
 
     def take(self) -> list[Stage]:
         """The copies that must be made for each tile, before the kernel that was packed last."""
@@ -116,7 +119,9 @@ class Packer:
         distance = min((abs(stride(load.offset, x) or 0) for x in moving), default=0) * size
         apart = distance >= max(256, 2 * block * size) and distance % 512 != 256
         # A tile's own buffers are padded so as not to.
-        return apart and not load.buffer.per_thread and footprint(load) > 2 * self.target.first_cache
+        return (
+            apart and not load.buffer.per_thread and footprint(load) > 2 * self.target.first_cache
+        )
 
     def _pack(self, load: Load, total: Reduce, column: Var, block: int | None) -> Value:
         def weight(index: Var | Lookup) -> int:
@@ -144,7 +149,9 @@ class Packer:
             buffer = self._made[key] = Buffer(name, load.dtype, shape, "workspace", not fixed)
             value = self._formula(load.buffer, source) if fixed else Load(load.buffer, source)
             stage = Stage("pack", axes, (Store(buffer, place(list(index)), value),))
-            (self.once if fixed else self._each_tile).append(stage)
+            odd = block and block * load.dtype.itemsize % self.target.vector_bytes
+            stages = _by_blocks(stage, block) if block and odd else [stage]
+            (self.once if fixed else self._each_tile).extend(stages)
         return Load(self._made[key], place([x.index for x in found]))
 
     def _formula(self, buffer: Buffer, offset: Dim) -> Value:
@@ -153,6 +160,20 @@ class Packer:
         stage = self.formulas[buffer]
         index = coordinates(offset, tuple(axis.extent for axis in stage.axes))
         return Rewriter(dict(zip(stage.axes, index, strict=True))).value(stage.stores[0].value)
+
+
+def _by_blocks(stage: Stage, block: int) -> list[Stage]:
+    """Give the blocks of the last axis a loop of their own, so that each moves as one vector."""
+    *outer, last = stage.axes
+    if not isinstance(last.extent, int):
+        return [stage]
+    whole, rest = divmod(last.extent, block)
+    count, within = Var("block", whole), Var(last.name, block)
+    main = stage.rewritten(
+        Rewriter({last: count.index * block + within.index}), [count, *outer, within]
+    )
+    tail = stage.narrowed(last, whole * block, Var(last.name, rest))
+    return [part for part, size in ((main, whole), (tail, rest)) if size]
 
 
 def is_tile_length(atom: object) -> bool:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import reduce as fold
 
 from tensorweld._core.index import Dim, Var, ceiling_divide, product, ravel
-from tensorweld._schedule.estimate import iterations, usual, work
+from tensorweld._schedule.estimate import terms, usual, work
 from tensorweld._schedule.regions import Deferred, Group, Member, alone
 from tensorweld._schedule.steps import TASK, Target
 from tensorweld._schedule.tiling import TASK_WORK
@@ -111,8 +111,8 @@ def _defer(group: Group, sums: dict[Buffer, Store], target: Target) -> set[Buffe
     budget = _MOST_BYTES
     for total in sorted(sums, key=lambda buffer: usual(buffer.bytes)):
         adders = [m for m in group.members if any(s.buffer is total for s in m.stage.stores)]
-        size, terms = usual(total.bytes), sum(iterations(m.stage.axes) for m in adders)
-        sparse = size > target.second_cache and 2 * terms < target.threads * usual(total.size)
+        size, count = usual(total.bytes), sum(terms(m.stage) for m in adders)
+        sparse = size > target.second_cache and 2 * count < target.threads * usual(total.size)
         movable = all(len(member.stage.stores) == 1 for member in adders)
         if movable and target.threads > 1 and (sparse or size * target.threads > budget):
             deferred.add(total)
@@ -152,10 +152,9 @@ def _fill(total: Buffer, combine: str, earlier: list[Group]) -> tuple[Group, Mem
 def _simple_readers(total: Buffer, later: list[Group]) -> list[Group] | None:
     """The groups that use `total`, if they only read it, and each element about once."""
     for stage in (stage for group in later for stage in group.stages if total in stage.buffers):
-        count = iterations(stage.axes) * max(
-            (iterations(x.axes) for x in stage.reductions), default=1
-        )
-        if count > 2 * usual(total.size) or any(store.buffer is total for store in stage.stores):
+        if terms(stage) > 2 * usual(total.size) or any(
+            store.buffer is total for store in stage.stores
+        ):
             return None
     return later if total.role == "scratch" else None
 

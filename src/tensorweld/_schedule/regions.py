@@ -52,9 +52,10 @@ def alone(stage: Stage, target: Target) -> Group:
 
 def form_groups(stages: Sequence[Stage], target: Target) -> list[Group]:
     """Stages on one level need nothing from each other but rows of the same tile."""
-    rows = {stage: row_axis(stage, target) for stage in stages}
+    rows: dict[Stage, Var | None] = {}
     gaps: dict[Stage, dict[Stage, int]] = {stage: {} for stage in stages}
     for stage, ties in conflicts(stages).items():
+        rows[stage] = row_axis(stage, target, _inherited_row(stage, ties, rows, target))
         for tie in ties:
             gap = 0 if _same_tile(tie, rows[tie.stage], rows[stage]) else 1
             gaps[stage][tie.stage] = max(gap, gaps[stage].get(tie.stage, 0))
@@ -72,20 +73,40 @@ def form_groups(stages: Sequence[Stage], target: Target) -> list[Group]:
     return [Group(size, members) for (_, size), members in groups.items()]
 
 
-def row_axis(stage: Stage, target: Target) -> Var | None:
+def _inherited_row(
+    stage: Stage, ties: Sequence[Conflict], rows: dict[Stage, Var | None], target: Target
+) -> Var | None:
+    """The axis along which the largest intermediate that `stage` reads was computed."""
+    reads = [(footprint(tie.later), n) for n, tie in enumerate(ties) if isinstance(tie.later, Load)]
+    size, position = max(reads, default=(0, 0))
+    if size < target.second_cache // 4 or size < max(map(footprint, stage.stores)):
+        return None
+    producer, _, _ = tie = ties[position]
+    owned = (a for a in stage.axes if all(store.owned_along(a) for store in stage.stores))
+    return next((axis for axis in owned if _same_tile(tie, rows[producer], axis)), None)
+
+
+def row_axis(stage: Stage, target: Target, inherited: Var | None = None) -> Var | None:
     axes = [a for a in stage.axes if all(s.combine or s.owned_along(a) for s in stage.stores)]
     if not axes:
         return None
     if growing := [axis for axis in axes if not isinstance(axis.extent, int)]:
-        return growing[0]
+        return inherited if inherited in growing else growing[0]
     enough = [axis for axis in axes if usual(axis.extent) >= 2 * target.threads]
     first = enough[0] if enough else max(axes, key=lambda axis: usual(axis.extent))
+    passed_on = max((footprint(s) for s in stage.stores if s.buffer.role == "scratch"), default=0)
+    if inherited in enough:
+        first = inherited
+    elif passed_on // usual(first.extent) > target.second_cache:
+        # Even one row would be a large tile, as one head is of attention's scores.
+        return max(enough[:-1] or [first], key=lambda axis: usual(axis.extent))
 
     def read_by_every_tile(axis: Var) -> int:
         inner = walk(reduction.body for reduction in stage.reductions)
         return sum(footprint(x) for x in inner if isinstance(x, Load) and axis not in x.variables)
 
-    if enough and read_by_every_tile(first) > target.second_cache:
+    handed_over = max((footprint(x) for x in stage.loads if first in x.variables), default=0)
+    if enough and read_by_every_tile(first) > max(target.second_cache, handed_over):
         return min(enough, key=read_by_every_tile)
     return first
 

@@ -10,6 +10,7 @@ from tensorweld._core.index import Symbol, bounds, product, ravel
 from tensorweld._schedule.blocking import choose_nest
 from tensorweld._schedule.estimate import usual
 from tensorweld._schedule.lists import Lister
+from tensorweld._schedule.memory import overwrite_in_place
 from tensorweld._schedule.packing import Packer
 from tensorweld._schedule.partial_sums import share_sums
 from tensorweld._schedule.regions import (
@@ -123,14 +124,16 @@ class _Scheduler:
             packer.start_region(repeats * ceiling(usual(group.rows), usual(tiling.length)))
         lister = Lister(target)
         body: list[Kernel] = []
-        for member in members:
-            listings, stage = lister.listed(member.stage)
+        for origin in overwrite_in_place([member.stage for member in members]):
+            listings, stage = lister.listed(origin)
             nest = choose_nest(collapsed(summed_in_registers(stage)), target, packer)
             body += [
                 *listings,
                 *(choose_nest(x, target) for x in (packer.take() if packer else [])),
             ]
-            body.append(replace(nest, origin=member.stage))
+            body.append(replace(nest, origin=origin))
+            for maker in filter(None, (lister, packer)):
+                maker.forget(_written([origin]))
         return Region(tiling, tuple(choose_nest(x, target) for x in group.setup), tuple(body))
 
 

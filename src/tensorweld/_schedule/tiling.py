@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from tensorweld._core.index import LARGEST, Symbol, ceiling_divide, maximum, minimum, variables
-from tensorweld._schedule.estimate import footprint, iterations, usual, work
-from tensorweld._schedule.regions import Group
+from tensorweld._schedule.estimate import footprint, terms, usual, work
+from tensorweld._schedule.regions import Group, Member
 from tensorweld._schedule.steps import Target, Tiling
 from tensorweld._stages.expression import Buffer, lookups
+from tensorweld._stages.stage import stride
 
 TASK_WORK = 150_000  # scalar operations that are worth waking a thread for
-_TILE_BYTES = 8 << 20  # bounds the packed copies that a tile may make
+_TILE_BYTES = 8 << 20  # what a tile may touch, and so pack, if it is to stay in the last cache
+_STREAMS = 16
+# The fewest rows that make good use of shared data. A slab of the sparse tile, which a sorted
+# scatter reads at random, fits the first-level cache.
+_SPARSE_TILE, _DENSE_TILE = 96, 256
 
 
 def choose_tiling(group: Group, passed: dict[Buffer, int], target: Target) -> Tiling:
@@ -48,28 +53,44 @@ def _most_rows(group: Group, passed: dict[Buffer, int], target: Target) -> tuple
     Short tiles keep their own rows in cache. Long ones make more use of each piece of a weight
     matrix or table while that is in cache.
     """
-    row_bytes = sum(usual(buffer.bytes) // usual(buffer.shape[n]) for buffer, n in passed.items())
+    rows, cache = usual(group.rows), target.second_cache
+    kept = {buffer: usual(buffer.bytes) // usual(buffer.shape[n]) for buffer, n in passed.items()}
+    seen: set[Buffer] = set()
     shared, streamed, sparse = 0, 1, False
     for stage, row in group.members:
-        terms = iterations(stage.axes) * max(
-            (iterations(x.axes) for x in stage.reductions), default=1
-        )
         for access in stage.accesses:
             by_lookup = any(row in x.variables for x in lookups(access.offset))
             sparse |= by_lookup and len(stage.axes) > 1
             size = footprint(access)
-            streamed += size // usual(group.rows)
+            streamed += size // rows
             if by_lookup or row not in variables(access.offset):
-                shared = max(shared, size if terms > 4 * usual(group.rows) else 0)
-            elif stage.reductions and size < terms and access.buffer not in passed:
-                row_bytes += size // usual(group.rows)  # read again for each block of columns
-    fitting = min(target.second_cache // 2 // max(row_bytes, 1), _TILE_BYTES // streamed)
+                shared = max(shared, size if terms(stage) > 4 * rows else 0)
+            elif access.buffer in seen or size < terms(stage):  # it will be read again
+                kept.setdefault(access.buffer, size // rows)
+        seen.update(stage.buffers)
+    row_bytes = max(sum(kept.values()), 1)
+    fitting = min(cache // 2 // row_bytes, _TILE_BYTES // streamed)
+    if all(_sums_wide_rows(member) for member in group.members):
+        return _STREAMS, False
     if shared <= target.first_cache and not sparse:
         return max(fitting, 1), False
     if _runs_along_columns(group):
         return max(min(fitting, 1024), target.slab_bytes // 4), True
-    least = 128 if shared <= 8 * target.second_cache else 256
+    least = min(_SPARSE_TILE if sparse else _DENSE_TILE, max(_TILE_BYTES // row_bytes, 24))
     return max(min(fitting, 512 if sparse else 1024), least), True
+
+
+def _sums_wide_rows(member: Member) -> bool:
+    """Whether a stage adds up long rows with little else to do, so that memory is its limit.
+
+    Its loops go down the tile a block of columns at a time. Only in a short tile does that read
+    few enough rows at once for the processor to follow each as a stream.
+    """
+    stage, row = member
+    if row is None or any(row in variables(store.offset) for store in stage.stores):
+        return False
+    wide = [x for x in stage.loads if (stride(x.offset, row) or 0) * x.dtype.itemsize >= 2048]
+    return any(terms(stage) * load.dtype.itemsize <= 32 * footprint(load) for load in wide)
 
 
 def _runs_along_columns(group: Group) -> bool:

@@ -7,9 +7,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from tensorweld._core.index import Dim, ravel
+from tensorweld._core.index import ravel
 from tensorweld._stages.expression import Buffer, Load
-from tensorweld._stages.stage import Relocation, Stage, Store, axes_over, conflicts, may_overlap
+from tensorweld._stages.stage import (
+    Relocation,
+    Stage,
+    Store,
+    axes_over,
+    conflicts,
+    may_overlap,
+    same_offset,
+)
 
 
 def donate(
@@ -31,10 +39,10 @@ def donate(
         writers = [x for x in users[output] if any(s.buffer is output for s in x.stores)]
         waits = {writer: _readers(writer, output, donated, users[donated]) for writer in writers}
         if _order_after({w: before | checkers for w, before in waits.items()}, followers):
-            places[output] = _same_offset(donated)
+            places[output] = same_offset(donated)
         else:
             spare = replace(output, role="scratch")
-            places[output] = _same_offset(spare)
+            places[output] = same_offset(spare)
             axes, index = axes_over(donated.shape)
             offset = ravel(index, donated.shape)
             copies.append(Stage("copy", axes, (Store(donated, offset, Load(spare, offset)),)))
@@ -46,13 +54,6 @@ def donate(
             waits_for = tuple(checks) if any(s.buffer in overwritten for s in stores) else ()
             result.append(replace(stage, stores=stores, after=waits_for))
     return result
-
-
-def _same_offset(buffer: Buffer) -> Relocation:
-    def place(offset: Dim) -> tuple[Buffer, Dim]:
-        return buffer, offset
-
-    return place
 
 
 def _copies_itself(store: Store) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import NamedTuple
 
@@ -81,6 +82,9 @@ def normalise(program: Program) -> NormalProgram:
         if isinstance(op, ops.CheckIndex) and node.type.size != 0:
             check = _check(op, node.inputs[0])
             checks.setdefault((check.furthest, check.span), check)
+        if isinstance(op, ops.Contract):
+            node = _untransposed(op, *node.inputs)
+            op = node.op
         if dtypes.is_half(node.dtype) and isinstance(op, _ACCUMULATING):
             wide = [
                 ops.cast(x, dtypes.float32) if x.dtype == node.dtype else x for x in node.inputs
@@ -95,6 +99,17 @@ def normalise(program: Program) -> NormalProgram:
 
 
 _ACCUMULATING = (ops.Reduction, ops.Contract, ops.ScatterAdd, ops.Fold)
+
+
+def _untransposed(op: ops.Contract, *operands: Node) -> Node:
+    """The same product, with labels that show how its operands really lie in memory."""
+    labelled: list[tuple[Node, Sequence[int]]] = []
+    for x, labels in zip(operands, (op.left, op.right), strict=True):
+        if isinstance(x.op, ops.Transpose):
+            labelled.append((x.inputs[0], [labels[x.op.order.index(n)] for n in range(x.rank)]))
+        else:
+            labelled.append((x, labels))
+    return ops.contract(*labelled[0], *labelled[1], op.out)
 
 
 def _check(op: ops.CheckIndex, ids: Node) -> Check:

@@ -62,9 +62,20 @@ def accumulates(node: Node) -> bool:
         return True
     if isinstance(op, ops.Contract):
         leads = op.left[0] == op.right[0] == op.summed[0]
+        if _streams_matrix(node, op):
+            return True
     else:
         leads = isinstance(op, ops.Reduction) and 0 in op.axes
     return leads and bounds(sizes[0])[0] >= _LONG_AXIS
+
+
+def _streams_matrix(node: Node, op: ops.Contract) -> bool:
+    """Whether a few rows multiply a large matrix that is stored with the summed axis first."""
+    for matrix, labels in zip(node.inputs, (op.left, op.right), strict=True):
+        size, row = matrix.type.size, product(matrix.shape[1:])
+        if labels[0] == op.summed[0] and not matrix.inputs and isinstance(size, int):
+            return size >= 2**20 and int(row) >= 512 and int(node.type.size) <= 32 * int(row)
+    return False
 
 
 def stored_nodes(program: NormalProgram, results: set[Node]) -> set[Node]:

@@ -115,6 +115,13 @@ class Stage:
 Relocation = Callable[[Dim], tuple[Buffer, Dim]]
 
 
+def same_offset(buffer: Buffer) -> Relocation:
+    def place(offset: Dim) -> tuple[Buffer, Dim]:
+        return buffer, offset
+
+    return place
+
+
 def axes_over(shape: Iterable[Dim], prefix: str = "i") -> tuple[tuple[Var, ...], Shape]:
     """Loop variables for `shape`, and the index they make. Equal domains get equal variables."""
     axes: list[Var] = []
