@@ -132,8 +132,9 @@ class _Scheduler:
                 *(choose_nest(x, target) for x in (packer.take() if packer else [])),
             ]
             body.append(replace(nest, origin=origin))
-            for maker in filter(None, (lister, packer)):
-                maker.forget(_written([origin]))
+            lister.forget(_written([origin]))
+            if packer:
+                packer.forget(_written([origin]))
         return Region(tiling, tuple(choose_nest(x, target) for x in group.setup), tuple(body))
 
 
