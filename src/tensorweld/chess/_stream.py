@@ -103,6 +103,7 @@ class Loader:
         )
         depth = min(max(QUEUED_RECORDS // batch_size, 2), 64)
         self.deliveries: queue.Queue[Delivery] = queue.Queue(depth)
+        self._low, self._running_low = max(depth // 4, 1), threading.Event()
         self.stopping = False
         self.thread: threading.Thread | None = None
 
@@ -119,7 +120,20 @@ class Loader:
                 return
             while not self.deliveries.empty():
                 self.deliveries.get_nowait()
+            self._running_low.set()
             self.thread.join(0.005)
+
+    def take(self) -> Delivery:
+        delivery = self.deliveries.get()
+        if self.deliveries.qsize() <= self._low:
+            self._running_low.set()
+        return delivery
+
+    def _rest(self) -> None:
+        """Working in bursts disturbs a few steps, where topping up would hold up every one."""
+        self._running_low.clear()
+        if self.deliveries.full() and not self.stopping:
+            self._running_low.wait()
 
     def _run(self, place: Place) -> None:
         try:
@@ -127,6 +141,7 @@ class Loader:
                 if self.stopping:
                     return
                 self.deliveries.put(delivery)
+                self._rest()
         except BaseException as error:  # raised again on the consumer's thread
             self.deliveries.put(error)
         else:
@@ -232,7 +247,7 @@ class Stream:
     def __next__(self) -> Array:
         if self._ending is None:
             began = time.perf_counter()
-            delivery = self._loader.deliveries.get()
+            delivery = self._loader.take()
             self.waited += time.perf_counter() - began
             if isinstance(delivery, tuple):
                 batch, self._place = delivery
