@@ -17,6 +17,10 @@ class IndexRangeError(TensorweldError, IndexError):
     """An index lies outside the axis that it selects from."""
 
 
+class ExtentError(ShapeError, IndexRangeError):
+    """An axis or a position lies outside a shape. Callers may take that for either error."""
+
+
 class GraphError(TensorweldError, ValueError):
     """A graph is ill-formed: a name is taken, a tensor belongs elsewhere, and the like."""
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorweld._core.dtypes import Array, DType
-from tensorweld._core.errors import ShapeError
+from tensorweld._core.errors import ExtentError, ShapeError
 from tensorweld._core.index import (
     Dim,
     Shape,
@@ -170,7 +170,7 @@ class Slice(View):
         low, high = ends if self.step > 0 else ends[::-1]
         message = f"{self.label()} reaches outside {inputs[0]}"
         margins = (self.size, low, inputs[0].shape[self.axis] - 1 - high)
-        return [Requirement(margin, message) for margin in margins]
+        return [Requirement(margin, message, ExtentError) for margin in margins]
 
     def source(self, index: Shape, x: Type) -> Shape:
         return _with(index, self.axis, self.start + index[self.axis] * self.step)

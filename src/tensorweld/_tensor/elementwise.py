@@ -193,7 +193,8 @@ def logaddexp(x1: Operand, x2: Operand, /) -> Tensor:
     # One test orders both, so a tie is no kink and derivatives of every order hold there.
     ahead = x > y
     high, low = where(ahead, x, y), where(ahead, y, x)
-    gap = where((x == y) & isinf(x), 0, low - high)
+    infinite = (x == y) & isinf(x)
+    high, gap = where(infinite, 0.5 * (x + y), high), where(infinite, 0, low - high)
     return (high + log1p(exp(gap))).astype(first.dtype)
 
 

@@ -81,15 +81,9 @@ def expand_dims(x: Operand, /, axis: int | Sequence[int] = 0) -> Tensor:
     """`x` with a new axis of size 1 at `axis`."""
     node, axes = node_of(x), as_dims(axis)
     rank, shape = node.rank + len(axes), list(node.shape)
-    if any(not -rank <= int(place) < rank for place in axes):
-        raise _AxisError(f"expand_dims: axis {axis} is out of range for a result of rank {rank}")
     for place in sorted(as_axes("expand_dims", axis, rank)):
         shape.insert(place, 1)
     return Tensor(ops.reshape(node, shape))
-
-
-class _AxisError(ShapeError, IndexError):
-    """The standard asks `expand_dims` for an IndexError."""
 
 
 def squeeze(x: Operand, /, axis: Axes = None) -> Tensor:
@@ -157,12 +151,24 @@ def roll(x: Operand, /, shift: int | Sequence[int], *, axis: Axes = None) -> Ten
         raise ShapeError(f"roll: shift {shift} and axis {axis} differ in length")
     for count in range(max(len(shifts), len(axes)) if shifts and axes else 0):
         along = axes[count % len(axes)]
-        size = node.shape[along]
-        moved = shifts[count % len(shifts)] % size
-        if moved != 0:
-            tail, head = ops.Slice(along, size - moved, moved), ops.Slice(along, 0, size - moved)
-            node = ops.Concat(along)(tail(node), head(node))
+        node = _rolled(node, along, shifts[count % len(shifts)])
     return Tensor(node)
+
+
+def _rolled(x: Node, axis: int, shift: Dim) -> Node:
+    size = x.shape[axis]
+    if isinstance(size, Index) or isinstance(shift, Index):
+        sources = operators.remainder(operators.subtract(counter((size,), 0), shift), size)
+        return _picked(x, axis, sources)
+    if size == 0 or (moved := shift % size) == 0:
+        return x
+    tail, head = ops.Slice(axis, size - moved, moved), ops.Slice(axis, 0, size - moved)
+    return ops.Concat(axis)(tail(x), head(x))
+
+
+def _picked(x: Node, axis: int, sources: Node) -> Node:
+    """The elements along `axis` at positions that are known to be in range."""
+    return ops.move_axis(ops.Gather()(ops.move_axis(x, axis, 0), sources), 0, axis)
 
 
 def tile(x: Operand, repetitions: ShapeLike, /) -> Tensor:
@@ -187,9 +193,7 @@ def repeat(x: Operand, repeats: Any, /, *, axis: int | None = None) -> Tensor:
     along = as_axis("repeat", axis or 0, node.rank)
     size = node.shape[along]
     if not isinstance(repeats, Index) and (isinstance(repeats, Tensor) or node_of(repeats).rank):
-        sources = _repeated_positions(repeats, size)
-        rows = ops.Gather()(ops.move_axis(node, along, 0), sources)
-        return Tensor(ops.move_axis(rows, 0, along))
+        return Tensor(_picked(node, along, _repeated_positions(repeats, size)))
     (count,) = as_shape(repeats)
     spread = ops.broadcast(node, with_size(node.shape, along, size, count), [along + 1])
     return reshape(spread, with_size(node.shape, along, size * count))
@@ -277,4 +281,4 @@ def _pad_from_inside(x: Node, axis: int, before: Dim, after: Dim, mode: str) -> 
         mirror = 2 * size - (2 if mode == "reflect" else 1)
         source = operators.remainder(source, mirror if mode == "reflect" else mirror + 1)
         source = operators.minimum(source, operators.subtract(mirror, source))
-    return ops.move_axis(ops.Gather()(ops.move_axis(x, axis, 0), source), 0, axis)
+    return _picked(x, axis, source)

@@ -12,7 +12,7 @@ import numpy as np
 from tensorweld import _ops as ops
 from tensorweld._core import dtypes
 from tensorweld._core.dtypes import Array, DType
-from tensorweld._core.errors import DTypeError, ShapeError
+from tensorweld._core.errors import DTypeError, ExtentError, ShapeError
 from tensorweld._core.index import Dim, Index, Shape, bounds
 from tensorweld._graph.node import Node
 from tensorweld._runtime import devices
@@ -192,7 +192,7 @@ def as_axis(name: str, axis: Any, rank: int) -> int:
     position = int(as_dim(axis))
     if not -rank <= position < rank:
         choices = f"choose from {-rank} to {rank - 1}" if rank else "there are no axes"
-        raise ShapeError(f"{name}: axis {position} is out of range for rank {rank}; {choices}")
+        raise ExtentError(f"{name}: axis {position} is out of range for rank {rank}; {choices}")
     return position % rank
 
 
