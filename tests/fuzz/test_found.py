@@ -40,3 +40,13 @@ def test_overwriting_the_only_row_many_times(p, picks, size, masked):
     p.sized(n=size)
     ids, rows = p.input(9, *picks, dtype=int32), p.input(9, *picks, 2)
     p.check(ops.ScatterSet(1, masked)(p.input(9, 1, 2), ids, rows))
+
+
+@pytest.mark.parametrize("picks", [(), (1,)])
+def test_overwriting_the_only_row_once_comes_after_filling_the_table(p, picks):
+    x = p.input(40, 8)
+    shared = ops.Sum((1,))(ops.Exp()(x))
+    rows = ops.reshape(ops.multiply(shared, shared), (40, *picks))
+    table = ops.reshape(ops.Sum((0,))(p.input(3000, 40)), (40, 1))
+    result = ops.ScatterSet(1)(table, p.input(40, *picks, dtype=int32), rows)
+    p.check(ops.Slice(0, 39, 40, -1)(result), shared, threads=2)

@@ -85,6 +85,8 @@ def normalise(program: Program) -> NormalProgram:
         if isinstance(op, ops.Contract):
             node = _untransposed(op, *node.inputs)
             op = node.op
+        if isinstance(op, ops.ScatterSet) and _replaces_everything(op, *node.inputs[:2]):
+            return ops.reshape(node.inputs[2], node.shape)
         if dtypes.is_half(node.dtype) and isinstance(op, _ACCUMULATING):
             wide = [
                 ops.cast(x, dtypes.float32) if x.dtype == node.dtype else x for x in node.inputs
@@ -110,6 +112,12 @@ def _untransposed(op: ops.Contract, *operands: Node) -> Node:
         else:
             labelled.append((x, labels))
     return ops.contract(*labelled[0], *labelled[1], op.out)
+
+
+def _replaces_everything(op: ops.ScatterSet, table: Node, ids: Node) -> bool:
+    """Its store would be plain, and nothing orders two plain stores to one buffer."""
+    sizes = {table.shape[op.shared], *ids.shape[op.shared :]}
+    return sizes == {1} and not (op.masked and dtypes.kind(ids.dtype) == "i")
 
 
 def _check(op: ops.CheckIndex, ids: Node) -> Check:
