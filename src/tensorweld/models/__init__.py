@@ -1,0 +1,7 @@
+"""Pretrained networks from Hugging Face checkpoints, written against the public API."""
+
+from tensorweld.models._checkpoint import CheckpointError
+from tensorweld.models._language import LanguageModel
+from tensorweld.models._vit import ImageClassifier
+
+__all__ = ["CheckpointError", "ImageClassifier", "LanguageModel"]

@@ -1,0 +1,107 @@
+"""The decoder of the Llama and Qwen2 families. Attributes have the names of the stored tensors."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+import tensorweld as tw
+from tensorweld import nn
+from tensorweld.models._checkpoint import Checkpoint
+
+FAMILIES = ("llama", "qwen2")
+_BLANK = tw.init.Zeros()  # every weight is about to be replaced
+
+
+class FeedForward(nn.Module):
+    def __init__(self, width: int, hidden: int, bias: bool) -> None:
+        self.gate_proj = nn.Linear(width, hidden, bias, init=_BLANK)
+        self.up_proj = nn.Linear(width, hidden, bias, init=_BLANK)
+        self.down_proj = nn.Linear(hidden, width, bias, init=_BLANK)
+
+    def __call__(self, x: tw.Tensor) -> tw.Tensor:
+        return self.down_proj(nn.silu(self.gate_proj(x)) * self.up_proj(x))
+
+
+class Layer(nn.Module):
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        config, size = checkpoint.config, checkpoint.size
+        width, heads = size("hidden_size"), size("num_attention_heads")
+        head_width, qwen = size("head_dim", width // heads), config["model_type"] == "qwen2"
+        bias = not qwen and bool(config.get("attention_bias"))
+        self.input_layernorm = _norm(checkpoint)
+        self.self_attn = nn.MultiHeadAttention(
+            width,
+            heads,
+            size("num_key_value_heads", heads),
+            head_width=head_width,
+            bias=bias or qwen,
+            output_bias=bias,
+            rotary=_frequencies(checkpoint, head_width),
+            init=_BLANK,
+        )
+        self.post_attention_layernorm = _norm(checkpoint)
+        self.mlp = FeedForward(width, size("intermediate_size"), bool(config.get("mlp_bias")))
+
+    def __call__(
+        self, x: tw.Tensor, cache: nn.KeyValueCache, start: Any
+    ) -> tuple[tw.Tensor, nn.KeyValueCache]:
+        attended, cache = self.self_attn.extend(self.input_layernorm(x), cache, start)
+        x = x + attended
+        return x + self.mlp(self.post_attention_layernorm(x)), cache
+
+
+class Decoder(nn.Module):
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        config, size = checkpoint.config, checkpoint.size
+        if (activation := config.get("hidden_act", "silu")) not in ("silu", "swish"):
+            raise checkpoint.unsupported("the activation", activation, ["silu"])
+        if config.get("use_sliding_window"):
+            raise checkpoint.unsupported("the setting", "use_sliding_window")
+        tokens, width = size("vocab_size"), size("hidden_size")
+        self.embed_tokens = nn.Embedding(tokens, width, init=_BLANK)
+        self.layers = [Layer(checkpoint)] * size("num_hidden_layers")
+        self.norm = _norm(checkpoint)
+        self.lm_head = nn.Linear(width, tokens, bias=False, init=_BLANK)
+
+
+def load_decoder(checkpoint: Checkpoint, device: str | None) -> Decoder:
+    blank = Decoder(checkpoint)
+    tensors = {
+        name.removeprefix("model."): tensor
+        for name, tensor in checkpoint.tensors().items()
+        if not name.endswith("rotary_emb.inv_freq")  # old files keep what the config implies
+    }
+    if checkpoint.config.get("tie_word_embeddings") and "embed_tokens.weight" in tensors:
+        tensors.setdefault("lm_head.weight", tensors["embed_tokens.weight"])
+    return checkpoint.filled(blank, tensors, device)
+
+
+def _norm(checkpoint: Checkpoint) -> nn.RMSNorm:
+    return nn.RMSNorm(checkpoint.size("hidden_size"), checkpoint.config.get("rms_norm_eps", 1e-6))
+
+
+def _frequencies(checkpoint: Checkpoint, width: int) -> list[float]:
+    """The rotary frequencies, rounded step by step as they were in training."""
+    config = checkpoint.config
+    rope = config | (config.get("rope_parameters") or {}) | (config.get("rope_scaling") or {})
+    if rope.get("partial_rotary_factor") not in (None, 1):
+        raise checkpoint.unsupported("the setting", "partial_rotary_factor")
+    exponents = np.arange(0, width, 2, dtype=np.float32) / width
+    rates = 1 / (np.float64(rope.get("rope_theta", 10000.0)) ** exponents).astype(np.float32)
+    kind = rope.get("rope_type", rope.get("type", "default"))
+    if kind not in ("default", "linear", "llama3"):
+        raise checkpoint.unsupported("the rotary scaling", kind, ["linear", "llama3"])
+    try:
+        if kind == "linear":
+            rates = rates / rope["factor"]
+        elif kind == "llama3":  # slow waves are stretched, fast ones kept, and the rest blended
+            turns = rope["original_max_position_embeddings"] * rates / (2 * math.pi)
+            low, high = rope["low_freq_factor"], rope["high_freq_factor"]
+            kept = np.clip((turns - low) / (high - low), 0, 1)
+            rates = (1 - kept) * rates / rope["factor"] + kept * rates
+    except KeyError as error:
+        raise checkpoint.unsupported(f"{kind} scaling without", error.args[0]) from None
+    return [float(rate) for rate in rates]
