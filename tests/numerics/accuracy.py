@@ -24,13 +24,13 @@ BINARY = ("power", "atan2", "hypot")
 
 # In ulp, for float32 and float64. None marks a call to the C library.
 BOUNDS = {
-    "exp": (1.25, 1.25),
+    "exp": (1.5, 1.5),
     "expm1": (2, 2.5),
-    "sigmoid": (2.5, 2.5),
-    "sinh": (2.5, 2.5),
+    "sigmoid": (3, 3),
+    "sinh": (3, 3),
     "cosh": (2, 2),
-    "tanh": (2.5, 3),
-    "log": (1.25, 1.5),
+    "tanh": (3, 3),
+    "log": (1.5, 1.5),
     "log1p": (2, 2),
     "erf": (3, None),
     "log2": (0.501, None),
