@@ -168,6 +168,12 @@ def _squared_error(output: tw.Tensor, target: tw.Tensor) -> tw.Tensor:
     return (nn.sigmoid(output) - target) ** 2
 
 
+def describe_defaults(recipe: Recipe) -> dict[str, str]:
+    """What a checkpoint's run had for the settings that were added after it was written."""
+    groups = {"": fields(recipe), "optimiser.": fields(recipe.optimiser)}
+    return {prefix + f.name: describe(f.default) for prefix in groups for f in groups[prefix]}
+
+
 def describe_run(network: Network, recipe: Recipe, timetable: Timetable) -> dict[str, str]:
     """Every setting as text, by the name under which a change is reported."""
     settings: dict[str, Any] = {field.name: getattr(recipe, field.name) for field in fields(recipe)}

@@ -22,7 +22,7 @@ from ._files import PathLike
 from ._networks import Network
 from ._optimiser_state import OptimiserState, load_optimiser_state
 from ._reading import Dataset, Sources
-from ._recipe import Model, Recipe, Timetable, describe_run
+from ._recipe import Model, Recipe, Timetable, describe_defaults, describe_run
 from ._records import Array
 from ._run_folder import RunFolder
 from ._stream import Stream
@@ -116,7 +116,8 @@ class _Run:
         self.settings["validation"] = f"{len(records):,} positions with hash {digest}"
 
     def restore(self, path: Path, checkpoint: Checkpoint) -> None:
-        _refuse_changes(path, checkpoint.settings, self.settings)
+        usual = {n: x for n, x in describe_defaults(self.recipe).items() if n in self.settings}
+        _refuse_changes(path, usual | checkpoint.settings, self.settings)
         self.model.graph.set_weights(checkpoint.weights)
         self.model.trainer.set_state(checkpoint.state, checkpoint.optimiser_steps)
         self.steps, self.loss_sum, self.log = checkpoint.steps, checkpoint.loss_sum, checkpoint.log
