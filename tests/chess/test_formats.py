@@ -238,6 +238,26 @@ def test_without_numba_only_game_formats_are_refused(games, write, monkeypatch):
             Dataset(write(games.encode(format)))
 
 
+def test_without_numba_the_compiled_check_refuses_what_numpy_does(sample, write, monkeypatch):
+    def verdict(data):
+        try:
+            return len(Dataset(write(data), format="bulletformat").records())
+        except chess.DataError as error:
+            return str(error)
+
+    monkeypatch.setattr(fixed, "have_numba", lambda: False)
+    verdicts = set()
+    for bit in range(512):
+        data = bytearray(sample.training[bit : bit + 37].tobytes())
+        data[32 * (bit % 37) + bit % 256 // 8] ^= 1 << bit % 8
+        monkeypatch.setattr(fixed, "WORTH_NUMBA", float("inf"))
+        expected = verdict(data)
+        monkeypatch.setattr(fixed, "WORTH_NUMBA", 0)
+        assert verdict(data) == expected
+        verdicts.add(type(expected))
+    assert verdicts == {int, str}
+
+
 def test_fuzzed_files_with_bounds_checks_on_a_generic_cpu(games, encoded, write, tmp_path):
     """The generic CPU also runs the stand-ins for the bit instructions that ARM lacks."""
     for format in chess.FORMATS:

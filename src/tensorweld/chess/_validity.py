@@ -1,14 +1,18 @@
 """Which bulletformat records are impossible, and why.
 
-`fault_words` has no branch and no loop, so the same source runs on whole columns under NumPy and
-on one record at a time under numba.
+`fault_words` has no branch and no loop, so the same source runs on whole columns under NumPy or
+tensorweld, and on one record at a time under numba.
 """
 
 from __future__ import annotations
 
+import operator
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
+
+import tensorweld as tw
 
 from ._records import Array, words
 
@@ -31,6 +35,8 @@ FIRST = np.cumsum(NTH)
 
 
 def popcount(bits: Any) -> Any:
+    if isinstance(bits, tw.Tensor):
+        return tw.bitwise_count(bits.astype(tw.uint64)).astype(tw.int64)
     return np.bitwise_count(bits.view(np.uint64)).astype(np.int64)
 
 
@@ -38,10 +44,12 @@ def plane(low: Any, high: Any, bit: int) -> Any:
     return (low >> bit & NIBBLE_BITS) | (high >> bit & NIBBLE_BITS) << 1
 
 
-def fault_words(occupied: Any, low: Any, high: Any, labels: Any) -> tuple[Any, ...]:
+def fault_words(
+    occupied: Any, low: Any, high: Any, labels: Any, nth: Any, first: Any
+) -> tuple[Any, ...]:
     """For each of `CAUSES[1:]`, a word that is non-zero where the record has that fault."""
     count = popcount(occupied)
-    used = FIRST[count]
+    used = first[count]
     ones, twos, fours = plane(low, high, 0), plane(low, high, 1), plane(low, high, 2) & used
     kings = ones & fours
     their_king = kings & plane(low, high, 3)
@@ -49,8 +57,8 @@ def fault_words(occupied: Any, low: Any, high: Any, labels: Any) -> tuple[Any, .
     # Shifting a king's square to the top leaves the pieces up to and including that king.
     up_to_ours = occupied << ((labels >> 24 & 63) ^ 63)
     up_to_theirs = occupied << ((labels >> 32 & 63) ^ 7)
-    misplaced = (our_king ^ NTH[popcount(up_to_ours)]) | (their_king ^ NTH[popcount(up_to_theirs)])
-    on_end_ranks = FIRST[popcount(occupied << 56)] | (used ^ FIRST[popcount(occupied << 8)])
+    misplaced = (our_king ^ nth[popcount(up_to_ours)]) | (their_king ^ nth[popcount(up_to_theirs)])
+    on_end_ranks = first[popcount(occupied << 56)] | (used ^ first[popcount(occupied << 8)])
     return (
         (32 - count) >> 63,
         twos & fours,
@@ -66,8 +74,23 @@ def fault_codes(records: Array) -> Array:
     codes = np.zeros(len(records), np.uint8)
     for start in range(0, len(records), 8192):  # so that the temporaries stay in cache
         part = slice(start, start + 8192)
-        faults = fault_words(*np.ascontiguousarray(words(records[part]).T))
+        occupied, low, high, labels = np.ascontiguousarray(words(records[part]).T)
+        faults = fault_words(occupied, low, high, labels, NTH, FIRST)
         for code, fault in reversed(list(enumerate(faults, 1))):
             if np.bitwise_or.reduce(fault):
                 codes[part][fault != 0] = code
     return codes
+
+
+def all_sound(records: Array) -> bool:
+    """Whether no record has a fault, found by compiled code on the calling thread."""
+    return not _compiled_check().forward({"words": words(records)})["faulty"]
+
+
+@cache
+def _compiled_check() -> tw.Graph:
+    b = tw.GraphBuilder()
+    columns = b.dense_input("words", (4,), tw.int64)
+    occupied, low, high, labels = (columns[:, n] for n in range(4))
+    faults = fault_words(occupied, low, high, labels, b.constant(NTH), b.constant(FIRST))
+    return b.build(outputs={"faulty": tw.any(reduce(operator.or_, faults) != 0)}, threads=1)

@@ -132,7 +132,8 @@ inline(_validity.fault_words)
 @inline
 def fault_code(record: tuple[int, int, int, int]) -> int:
     """`_validity.fault_codes` for one record."""
-    faults = _validity.fault_words(record[0], record[1], record[2], record[3])
+    occupied, low, high, labels = record
+    faults = _validity.fault_words(occupied, low, high, labels, _validity.NTH, _validity.FIRST)
     if faults[0] | faults[1] | faults[2] | faults[3] | faults[4] | faults[5]:
         for index in range(6):
             if faults[index]:

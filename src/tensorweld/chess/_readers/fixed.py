@@ -9,7 +9,7 @@ import numpy as np
 from .._errors import DataError
 from .._positions import Positions, details_of
 from .._records import PIECE_RECORDS, RECORD, ROOK, Array, from_played, to_boards, words
-from .._validity import CAUSES, fault_codes
+from .._validity import CAUSES, all_sound, fault_codes
 from .base import Cursor, Piece, Reader, have_numba
 
 MARLIN = np.dtype(
@@ -74,7 +74,9 @@ class BulletformatReader(FixedReader):
     def decode(self, data: Array) -> tuple[Positions, Array]:
         records = data.view(RECORD)
         if not self.worth_numba(data):
-            return Positions(records), fault_codes(records)
+            sound = self.size >= WORTH_NUMBA and all_sound(records)  # big enough to compile for
+            codes = np.zeros(len(records), np.uint8) if sound else fault_codes(records)
+            return Positions(records), codes
         from .._native.fixed import check_bulletformat
 
         codes = np.empty(len(records), np.uint8)
