@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tensorweld._core import dtypes
@@ -53,6 +53,10 @@ class Summer:
     def _at_once(self, axes: Sequence[Var], terms: Sequence[Value]) -> list[Register]:
         emitter, last = self.emitter, axes[-1]
         inner = runs(last.name, last.extent, self.lanes, self.copies)
+        # A short innermost loop, such as across a convolution's window, is written out.
+        short = (
+            len(axes) > 1 and self.lanes == 1 and isinstance(last.extent, int) and last.extent < 8
+        )
         start = emitter.value(identity(self.combine, terms[0].dtype))
         kinds = dict.fromkeys(kind for run in inner for kind in _kinds(run.positions))
         cells: list[dict[tuple[int, int], Cell]] = [
@@ -66,7 +70,8 @@ class Summer:
                 for (position,) in each_block(emitter, runs(axis.name, axis.extent, 1, 1)):
                     descend(depth + 1, places | {axis: position})
                 return
-            for positions in each_block(emitter, inner):
+            written_out: Iterator[list[Dim]] = ([n] for n in range(last.high + 1))
+            for positions in written_out if short else each_block(emitter, inner):
                 for kind, position in zip(_kinds(positions), positions, strict=True):
                     rewriter = Rewriter(places | {axis: position})
                     for own, term in zip(cells, terms, strict=True):

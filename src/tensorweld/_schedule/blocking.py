@@ -6,7 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from tensorweld._core import dtypes
@@ -103,6 +103,10 @@ class _Blocking:
         stage, blocks = self.stage, {x.axis: x for x in (best.first, best.second) if x}
         loops = tuple(blocks.get(axis, Loop(axis)) for axis in self._order(best))
         if not best.sums_in_vectors:
+            if best.second:
+                stage = stage.rewritten(
+                    Rewriter({}, partial(_sliding_axis_outside, best.second.axis))
+                )
             nest = Nest(stage, loops, stage)
         else:
             stage = stage.rewritten(Rewriter({}, self._vector_axis_last))
@@ -197,8 +201,7 @@ class _Blocking:
         for item in items:
             if isinstance(item, Load | Store):
                 weight = 1 if isinstance(item, Load) else 2
-                whole = vector in variables(item.offset)
-                tally.fetched[self._axes(item)] += 1 if whole else 1 / self.lanes
+                self._fetch(tally, item, vector, total)
                 tally.loads[self._axes(item)] += weight * self._access(item, vector, total)
                 if (
                     total
@@ -214,6 +217,19 @@ class _Blocking:
                     0.5 if isinstance(item, Lookup) else cost(item)
                 )
         return tally
+
+    def _fetch(
+        self, tally: _Tally, access: Load | Store, vector: Var | None, total: Reduce | None
+    ) -> None:
+        axes = self._axes(access)
+        if vector in variables(access.offset):
+            tally.fetched[axes] += 1
+            return
+        # A lone element brings its neighbours along, which later terms or other copies may use.
+        summed = total.axes if total else ()
+        run = max((usual(a.extent) for a in summed if stride(access.offset, a) == 1), default=1)
+        apart = frozenset(axis for axis in axes if stride(access.offset, axis) != 1)
+        tally.fetched[apart] += max(1 / self.lanes, min(2 / run, 0.5))
 
     def _access(self, access: Load | Store, vector: Var | None, total: Reduce | None) -> float:
         """How many loads it takes to fetch one vector."""
@@ -298,6 +314,19 @@ class _Blocking:
                     )
                     position = min(position, next(sharing, position))
         return [*axes[:position], column, *axes[position:]]
+
+
+def _sliding_axis_outside(unrolled: Var, value: Value) -> Value:
+    """Copies that slide along the innermost loop would share loads, and run out of registers."""
+    if not isinstance(value, Reduce) or len(value.axes) < 2:
+        return value
+    *outer, before, last = value.axes
+    loads = [item for item in body_of(value) if isinstance(item, Load)]
+    if usual(last.extent) < 8 and any(
+        stride(x.offset, last) == stride(x.offset, unrolled) != 0 for x in loads
+    ):
+        return reduce(value.combine, [*outer, last, before], value.body)
+    return value
 
 
 @cache

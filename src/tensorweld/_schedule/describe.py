@@ -55,7 +55,8 @@ _PREPARING = ("pack", "clear", "merge")
 
 def _fills(kernel: Kernel) -> bool:
     """Such loop nests that share a region and their buffers each write a part of one result."""
-    return all(store.is_plain for store in kernel.stage.stores)
+    read = {load.buffer for load in kernel.stage.loads}
+    return all(store.is_plain and store.buffer not in read for store in kernel.stage.stores)
 
 
 def _totals(stage: Stage, sizes: Mapping[Any, int], repeats: float) -> tuple[int, int]:

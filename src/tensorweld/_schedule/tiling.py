@@ -56,7 +56,7 @@ def _most_rows(group: Group, passed: dict[Buffer, int], target: Target) -> tuple
     rows, cache = usual(group.rows), target.second_cache
     kept = {buffer: usual(buffer.bytes) // usual(buffer.shape[n]) for buffer, n in passed.items()}
     seen: set[Buffer] = set()
-    shared, streamed, sparse = 0, 1, False
+    least, streamed, sparse = 0, 1, False
     for stage, row in group.members:
         for access in stage.accesses:
             by_lookup = any(row in x.variables for x in lookups(access.offset))
@@ -64,7 +64,9 @@ def _most_rows(group: Group, passed: dict[Buffer, int], target: Target) -> tuple
             size = footprint(access)
             streamed += size // rows
             if by_lookup or row not in variables(access.offset):
-                shared = max(shared, size if terms(stage) > 4 * rows else 0)
+                if size > target.first_cache and terms(stage) > 4 * rows:
+                    uses = terms(stage) * access.buffer.dtype.itemsize // (rows * size)  # by a row
+                    least = max(least, ceiling(_DENSE_TILE, max(uses, 1)))
             elif access.buffer in seen or size < terms(stage):  # it will be read again
                 kept.setdefault(access.buffer, size // rows)
         seen.update(stage.buffers)
@@ -72,11 +74,11 @@ def _most_rows(group: Group, passed: dict[Buffer, int], target: Target) -> tuple
     fitting = min(cache // 2 // row_bytes, _TILE_BYTES // streamed)
     if all(_sums_wide_rows(member) for member in group.members):
         return _STREAMS, False
-    if shared <= target.first_cache and not sparse:
+    if not least and not sparse:
         return max(fitting, 1), False
     if _runs_along_columns(group):
         return max(min(fitting, 1024), target.slab_bytes // 4), True
-    least = min(_SPARSE_TILE if sparse else _DENSE_TILE, max(_TILE_BYTES // row_bytes, 24))
+    least = min(_SPARSE_TILE if sparse else least, max(_TILE_BYTES // row_bytes, 24))
     return max(min(fitting, 512 if sparse else 1024), least), True
 
 

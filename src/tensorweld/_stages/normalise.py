@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import NamedTuple
 
 from tensorweld import _ops as ops
@@ -87,6 +87,8 @@ def normalise(program: Program) -> NormalProgram:
             op = node.op
         if isinstance(op, ops.ScatterSet) and _replaces_everything(op, *node.inputs[:2]):
             return ops.reshape(node.inputs[2], node.shape)
+        if isinstance(op, ops.Fold) and isinstance(node.inputs[0].op, ops.Contract):
+            return _folded_channels_last(op, node.inputs[0])
         if dtypes.is_half(node.dtype) and isinstance(op, _ACCUMULATING):
             wide = [
                 ops.cast(x, dtypes.float32) if x.dtype == node.dtype else x for x in node.inputs
@@ -118,6 +120,17 @@ def _replaces_everything(op: ops.ScatterSet, table: Node, ids: Node) -> bool:
     """Its store would be plain, and nothing orders two plain stores to one buffer."""
     sizes = {table.shape[op.shared], *ids.shape[op.shared :]}
     return sizes == {1} and not (op.masked and dtypes.kind(ids.dtype) == "i")
+def _folded_channels_last(op: ops.Fold, windows: Node) -> Node:
+    """Fold into memory whose last axis is whole vectors that no two windows share."""
+    sliding, rank = op.windows, len(op.shape)
+    others = [axis for axis in range(1, rank) if axis not in sliding.axes]
+    if not others or not isinstance(size := op.shape[others[-1]], int) or size < 16:
+        return op(windows)
+    order = [*(axis for axis in range(rank) if axis != others[-1]), others[-1]]
+    moved = replace(sliding, axes=tuple(order.index(axis) for axis in sliding.axes))
+    turned = ops.transpose(windows, [*order, *range(rank, windows.rank)])
+    folded = ops.Fold(moved, tuple(op.shape[axis] for axis in order))(turned)
+    return ops.move_axis(folded, rank - 1, others[-1])
 
 
 def _check(op: ops.CheckIndex, ids: Node) -> Check:

@@ -58,7 +58,7 @@ def accumulates(node: Node) -> bool:
     count, results = product(sizes), node.type.size
     if count in (0, 1) or not isinstance(results, int):
         return False
-    if not isinstance(count, int) or (results < 64 and count >= 16 * _LONG_AXIS):
+    if not isinstance(count, int) or count >= max(4 * _LONG_AXIS, 2 * results):
         return True
     if isinstance(op, ops.Contract):
         leads = op.left[0] == op.right[0] == op.summed[0]
@@ -66,7 +66,7 @@ def accumulates(node: Node) -> bool:
             return True
     else:
         leads = isinstance(op, ops.Reduction) and 0 in op.axes
-    return leads and bounds(sizes[0])[0] >= _LONG_AXIS
+    return leads and count >= _LONG_AXIS and bounds(sizes[0])[0] >= 16
 
 
 def _streams_matrix(node: Node, op: ops.Contract) -> bool:
