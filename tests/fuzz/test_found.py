@@ -26,7 +26,7 @@ class Program:
 
     def check(self, *outputs, threads=1, donations=None):
         case = Case(self.pool.values, list(outputs), self.pool.sizes, donations or {}, threads)
-        assert fault_in_case(case, "cpu") is None
+        assert fault_in_case(case, "cpu", seed=1) is None
 
 
 @pytest.fixture
@@ -50,3 +50,12 @@ def test_overwriting_the_only_row_once_comes_after_filling_the_table(p, picks):
     table = ops.reshape(ops.Sum((0,))(p.input(3000, 40)), (40, 1))
     result = ops.ScatterSet(1)(table, p.input(40, *picks, dtype=int32), rows)
     p.check(ops.Slice(0, 39, 40, -1)(result), shared, threads=2)
+
+
+@pytest.mark.parametrize("rows", [1024, 517])
+def test_packing_listed_rows_stops_at_the_end_of_a_short_tile(p, rows):
+    p.sized(n=rows)
+    a, b, c = (p.input(n, 256, dtype=np.float16) for _ in range(3))
+    added = ops.multiply(ops.add(a, b), c)
+    table = ops.full((256, 256), 0, added.dtype)
+    p.check(ops.ScatterAdd(masked=True)(table, p.input(n, dtype=int32), added))

@@ -14,7 +14,7 @@ from typing import Any
 
 from tensorweld._core import dtypes
 from tensorweld._core.index import Dim, Var, bounds, product, ravel, variables
-from tensorweld._schedule.estimate import body_of, footprint, iterations
+from tensorweld._schedule.estimate import body_of, footprint, iterations, range_of
 from tensorweld._schedule.steps import Listing, Sorting, Target
 from tensorweld._stages.expression import (
     TRUE,
@@ -229,7 +229,8 @@ def _entries(
     entry = Var("entry", _read(listing.lengths, group, longest + 1))
     position = _read(listing.starts, group, _MOST_ENTRIES + 1) + entry.index
     stores = listing.stage.stores[-len(columns) :]
+    # The true range and not its bound: a pack copies all of it, and a last tile is short.
     return entry, {
-        column: _read(store.buffer, position, column.high + 1, ahead * isinstance(column, Lookup))
+        column: _read(store.buffer, position, range_of(column), ahead * isinstance(column, Lookup))
         for column, store in zip(columns, stores, strict=True)
     }
