@@ -19,9 +19,9 @@ from tensorweld._runtime.executable import Executable, Options
 REFUSALS = (IndexRangeError, ShapeError)
 
 
-def fault_in_seed(seed, device, passes=()):
+def fault_in_seed(seed, device, passes=(), large=None):
     """What went wrong, in words and with the smallest graph that shows it; or None."""
-    case = generate(seed)
+    case = generate(seed, large)
     if fault_in_case(case, device, seed, passes) is None:
         return None
     case = shrunk(case, lambda smaller: fault_in_case(smaller, device, seed, passes))
