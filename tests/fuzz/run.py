@@ -46,7 +46,7 @@ def fault_in_case(case, device, seed=0, passes=()):
         if fault := fault_in_graph(executable.program.outputs):
             return fault
         with guarded_buffers(device, at_end, separate=seed % 5 != 0):
-            found = executable(arrays, case.sizes)
+            found = [np.asarray(x) for x in executable(arrays, case.sizes)]
     except Exception as error:
         if type(error) is not type(expected):
             return f"raised {type(error).__name__}: {error}"

@@ -5,6 +5,8 @@ from __future__ import annotations
 import operator
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from tensorweld._builder.inputs import BATCH, Batch, Input, read_batch
 from tensorweld._core.dtypes import Array
 from tensorweld._core.errors import ShapeError
@@ -43,13 +45,15 @@ class Entry:
         places = {node: place for place, node in enumerate(parameters)}
         donations = {len(outputs) + n: places[node] for n, node in enumerate(updates)}
         self._names = [*outputs, *(f"new {node.op.label().split(' ', 1)[1]}" for node in updates)]
+        self._output_count = len(outputs)
         self._executable = Executable(parameters, roots, options, donations)
 
     def __call__(self, batch: Batch, allow_empty: bool = False) -> list[Array]:
         arrays, size = read_batch(batch, self._inputs, self._needed)
         if not (size or allow_empty):
             raise ShapeError("the batch is empty; a loss needs at least one sample")
-        return self._executable(arrays + self._held, {BATCH: size})
+        results = self._executable(arrays + self._held, {BATCH: size})
+        return [np.asarray(result) for result in results[: self._output_count]]
 
     def plan(self, batch: Batch | int | None) -> Plan:
         arrays: list[Array] | None = None

@@ -46,7 +46,7 @@ class Graph:
     ) -> None:
         self._inputs, self._weights = dict(inputs), dict(weights)
         self._loss, self._outputs, self._options = loss, dict(outputs), options
-        self._store = Store(self._weights, seed)
+        self._store = Store(self._weights, seed, options.device)
 
     @property
     def device(self) -> str:

@@ -39,21 +39,25 @@ class Weight:
 class Store:
     """One graph's values. A weight is drawn when first read, since many are set before that."""
 
-    def __init__(self, weights: Mapping[str, Weight], seed: int) -> None:
-        self._weights, self._seed = weights, seed
+    def __init__(self, weights: Mapping[str, Weight], seed: int, device: str) -> None:
+        self._weights, self._seed, self._device = weights, seed, device
         self._arrays: dict[str, Array] = {}
 
     def __getitem__(self, name: str) -> Array:
         """The array itself, which stays the same object for the graph's life."""
         if name not in self._arrays:
-            self._arrays[name] = self._weights[name].initial(self._seed)
+            self._arrays[name] = memory.placed(
+                self._weights[name].initial(self._seed), self._device
+            )
         return self._arrays[name]
 
     def assign(self, values: Mapping[str, Any]) -> None:
         shapes = {name: weight.shape for name, weight in self._weights.items()}
         for name, array in checked_values(values, shapes, "weight").items():
             if name not in self._arrays:
-                self._arrays[name] = memory.zeros(array.shape, self._weights[name].dtype)
+                self._arrays[name] = memory.zeros(
+                    array.shape, self._weights[name].dtype, self._device
+                )
             self._arrays[name][...] = array
 
 

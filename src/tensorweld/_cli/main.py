@@ -11,7 +11,7 @@ import typer
 
 from tensorweld import TensorweldError
 
-from . import data, demo, evaluate, generate, train
+from . import data, demo, devices, evaluate, generate, train
 
 # What bad input or a lacking machine raises. Anything else is a bug and keeps its traceback.
 USER_ERRORS = (TensorweldError, ValueError, OSError, ImportError, IndexError, MemoryError)
@@ -28,6 +28,7 @@ app.command("train")(train.train)
 app.add_typer(data.app, name="data")
 app.command("eval")(evaluate.evaluate)
 app.command("generate")(generate.generate)
+app.command("devices")(devices.devices)
 
 
 def _print_version(asked: bool) -> None:

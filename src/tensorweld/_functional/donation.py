@@ -16,6 +16,8 @@ from tensorweld._core.dtypes import Array
 from tensorweld._core.errors import InputError, TensorweldError
 from tensorweld._graph.node import Node
 from tensorweld._ops import Data, data
+from tensorweld._ops.leaves import Resident
+from tensorweld._runtime.memory import duplicate
 from tensorweld._tensor.tensor import Tensor
 
 
@@ -38,6 +40,8 @@ class Donated(Tensor):
 
 def _references(node: Node, array: Array) -> tuple[int, ...]:
     op = node.op
+    if type(op) is Resident and op.held is array:
+        return getrefcount(node), getrefcount(op), getrefcount(array)
     if type(op) is not Data or op.array is not array or not array.flags.writeable:
         return ()
     counts, base = (getrefcount(node), getrefcount(op), getrefcount(array)), array.base
@@ -78,7 +82,7 @@ def run_donating(
     try:
         for i in overwritten:
             if i not in taken or _references(taken[i][2], arrays[i]) not in _UNSHARED:
-                arrays[i] = arrays[i].copy()
+                arrays[i] = duplicate(arrays[i])
         return run(arrays)
     except (TensorweldError, MemoryError):  # both come before anything is written
         for tensor, kind, node in taken.values():

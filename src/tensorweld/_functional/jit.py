@@ -25,11 +25,11 @@ from tensorweld._functional.signature import Key, Signature, listed, name_of
 from tensorweld._functional.staging import Argument, Staged, common_device, stage
 from tensorweld._graph.node import Sizes, Type
 from tensorweld._ops import Constant, Data
-from tensorweld._ops.leaves import stored_as
-from tensorweld._runtime import devices
+from tensorweld._ops.leaves import Resident, stored_as
+from tensorweld._runtime import devices, memory
 from tensorweld._runtime.executable import Options
 from tensorweld._runtime.plan import Plan
-from tensorweld._tensor.evaluation import materialise
+from tensorweld._tensor.evaluation import settle
 from tensorweld._tensor.tensor import Tensor
 from tensorweld._tensor.tracing import ACTIVE, Trace, parameters, refuse_leaked
 
@@ -78,6 +78,13 @@ class Jitted:
         for leaf in leaves:
             if type(leaf) is Tensor and type(op := leaf._node.op) is Data:
                 arrays.append(op.array)  # checked when it was stored, and out of reach since
+                key.append((op.type, op.device, leaf._weak))
+            elif (
+                isinstance(leaf, Tensor)
+                and self._evaluated(leaf, leaves, args, kwargs)
+                and type(op := leaf._node.op) is Resident
+            ):
+                arrays.append(op.held)
                 key.append((op.type, op.device, leaf._weak))
             elif type(leaf) in _HOST or self._evaluated(leaf, leaves, args, kwargs):
                 array, device, weak = host_array(leaf)
@@ -167,7 +174,7 @@ class Jitted:
         if free := parameters([x._node for x in tensors]):
             refuse_leaked(free)
             return False
-        materialise(tensors)
+        settle(tensors)
         return True
 
     def _inline(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -186,8 +193,10 @@ class Jitted:
         if staged is None:
             return None
         types = [Type(y.dtype, y.type.sized(sizes)) for y in staged.executable.written]
+        run, device = staged.executable.bound(sizes), staged.executable.options.device
+        sources = [form[1] for form in key[1:]]
         site = _Site(
-            staged.executable.bound(sizes),
+            memory.crossing(run, device, sources, staged.overwritten, staged.devices),
             list(zip(types, staged.devices, staged.weak, strict=True)),
             staged.layout,
             [position for position, x in enumerate(arguments) if x.donated],
@@ -269,6 +278,6 @@ def jit(  # type: ignore[misc]
     def decorate(fun: Callable[..., Any]) -> Jitted:
         name_of(fun, "jit")
         convention = Convention(Signature(fun), static, donated, dynamic_axes or {})
-        return Jitted(fun, convention, options, device)
+        return Jitted(fun, convention, options, device and options.device)
 
     return decorate if fun is None else decorate(fun)

@@ -52,11 +52,26 @@ class Data(Source):
     name = "data"
     array: Array
 
+    @property
+    def held(self) -> Any:
+        """The array in whichever memory it is."""
+        return self.array
+
     def label(self) -> str:
         return "data"
 
     def evaluate(self, node: Node, inputs: Sequence[Array], sizes: Sizes) -> Array:
         return self.array
+
+
+class Resident(Data):
+    """A stored array in a GPU's memory. Each read of `array` downloads it."""
+
+    held: Any = None
+
+    @property
+    def array(self) -> Array:
+        return np.asarray(self.held)
 
 
 @dataclass(frozen=True)
@@ -118,7 +133,8 @@ def parameter(title: str, type: Type, device: str | None = None) -> Node:
 
 def data(array: Array, device: str | None = None) -> Node:
     """A node that owns `array`, which must never be written again."""
-    if not (array.flags.c_contiguous and array.flags.aligned):  # generated code trusts both
+    # Generated code trusts both.
+    if isinstance(array, np.ndarray) and not (array.flags.c_contiguous and array.flags.aligned):
         array = np.array(array, order="C")
     return stored_as(Type(array.dtype, array.shape), device, array)
 
@@ -129,9 +145,11 @@ def stored_as(type: Type, device: str | None, array: Array) -> Node:
     Every result of a `jit` call comes through here. A source equals no other node, so this skips
     the interning and the initialisers, which would take most of the time of a small call.
     """
-    op = object.__new__(Data)
+    on_host = isinstance(array, np.ndarray)
+    op = object.__new__(Data if on_host else Resident)
     settings = op.__dict__
-    settings["type"], settings["device"], settings["array"] = type, device, array
+    settings["type"], settings["device"] = type, device
+    settings["array" if on_host else "held"] = array
     node = object.__new__(Node)
     node.op, node.inputs, node.requested = op, (), 0
     node.type, node.device = type, device

@@ -3,25 +3,86 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
 
+from tensorweld._core.dtypes import DType
 from tensorweld._core.errors import DeviceError
 from tensorweld._graph.program import Program, Runner
 
+if TYPE_CHECKING:
+    from tensorweld._backends.gpu.device import Gpu
+
 DEFAULT = "cpu"
-_MODULES = {"cpu": "cpu.runner", "reference": "reference"}
+_HOSTS = {"cpu": "cpu.runner", "reference": "reference"}
+_GPU_NAME = re.compile(r"webgpu|metal|cuda(:[1-9][0-9]{0,3})?")
+_opened: dict[str, Gpu] = {}
+
+
+class Status(NamedTuple):
+    name: str
+    usable: bool
+    detail: str  # what it is, or why it cannot be used
+
+
+def survey() -> Iterator[Status]:
+    """Every device. This starts the GPUs' drivers."""
+    yield Status("cpu", True, "generated native code")
+    yield Status("reference", True, "NumPy, one operation at a time")
+    yield (status := _status("cuda"))
+    number = 1
+    while status.usable and (status := _status(f"cuda:{number}")).usable:
+        yield status
+        number += 1
+    yield from map(_status, ("webgpu", "metal"))
+
+
+def _status(name: str) -> Status:
+    try:
+        return Status(name, True, gpu(name).description)
+    except DeviceError as error:
+        return Status(name, False, str(error))
 
 
 def names() -> list[str]:
-    return list(_MODULES)
+    return [status.name for status in survey() if status.usable]
 
 
 def checked(device: object) -> str:
-    if not isinstance(device, str) or device not in _MODULES:
-        raise DeviceError(f"there is no device {device!r}; choose from {', '.join(names())}")
-    return device
+    """The usual name of a device that can be used."""
+    if isinstance(device, str):
+        if device in _HOSTS:
+            return device
+        if device == "cuda:0" or _GPU_NAME.fullmatch(device):
+            return gpu(device).name
+    raise DeviceError(
+        f"there is no device {device!r}; choose from cpu, reference, cuda, cuda:N, webgpu and metal"
+    )
 
 
-def compiler(device: str) -> Callable[[Program, int | None], Runner]:
-    module = importlib.import_module(f"tensorweld._backends.{_MODULES[checked(device)]}")
-    return module.compile_program  # type: ignore[no-any-return]
+def is_gpu(device: str | None) -> bool:
+    return device is not None and device not in _HOSTS
+
+
+def gpu(name: str) -> Gpu:
+    name = name.removesuffix(":0")
+    if name not in _opened:
+        backend = "cuda" if name.startswith("cuda") else "webgpu"
+        module = importlib.import_module(f"tensorweld._backends.{backend}.device")
+        _opened.setdefault(name, module.open_device(name))
+    return _opened[name]
+
+
+def lacking(device: str | None) -> frozenset[DType]:
+    """The dtypes that a device cannot compute with."""
+    return gpu(checked(device)).target.lacking if is_gpu(device) else frozenset()
+
+
+def compiled(program: Program, device: str, threads: int | None, fast_math: bool) -> Runner:
+    if is_gpu(device):
+        from tensorweld._backends.gpu.runner import GpuRunner
+
+        return GpuRunner(program, gpu(device), fast_math)
+    module = importlib.import_module(f"tensorweld._backends.{_HOSTS[device]}")
+    return module.compile_program(program, threads)  # type: ignore[no-any-return]

@@ -15,7 +15,7 @@ from tensorweld._graph.program import Program, Runner
 from tensorweld._graph.walk import ordered
 from tensorweld._ops import Data, Parameter
 from tensorweld._rewrite.optimise import optimise
-from tensorweld._runtime import devices
+from tensorweld._runtime import devices, memory
 from tensorweld._transforms.custom import without_markers
 
 
@@ -27,7 +27,7 @@ class Options:
     fast_math: bool = False
 
     def __post_init__(self) -> None:
-        devices.checked(self.device)
+        object.__setattr__(self, "device", devices.checked(self.device))
         if self.threads is not None and (type(self.threads) is not int or self.threads < 1):
             raise GraphError(f"threads must be a whole number from 1 up, not {self.threads!r}")
 
@@ -55,8 +55,8 @@ class Executable:
         leaves = [node for node in ordered(outputs) if not node.inputs and node not in given]
         if unbound := [node.op.title for node in leaves if isinstance(node.op, Parameter)]:
             raise GraphError(f"the result depends on {unbound[0]!r}, which has no value here")
-        stored = {node: node.op.array for node in leaves if isinstance(node.op, Data)}
-        self._stored = list(stored.values())
+        stored = {node: node.op.held for node in leaves if isinstance(node.op, Data)}
+        self._stored = [memory.placed(array, options.device) for array in stored.values()]
         self.program = Program(
             (*parameters, *stored), tuple(outputs), tuple((donations or {}).items())
         )
@@ -69,12 +69,14 @@ class Executable:
 
     @cached_property
     def runner(self) -> Runner:
-        return devices.compiler(self.options.device)(self.program, self.options.threads)
+        options = self.options
+        return devices.compiled(self.program, options.device, options.threads, options.fast_math)
 
     def __call__(self, arrays: Sequence[Array], sizes: Sizes) -> list[Array]:
         """Run on arrays that have exactly the parameters' types and are C-ordered and aligned.
 
-        Nothing is checked again here: generated code trusts these shapes.
+        Nothing is checked again here: generated code trusts these shapes. A GPU also takes
+        arrays in its own memory, and leaves there every result but single numbers.
         """
         self._require(sizes)
         return self.runner([*arrays, *self._stored], sizes)

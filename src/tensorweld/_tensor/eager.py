@@ -12,10 +12,13 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import TypeAlias
 
+import numpy as np
+
 from tensorweld import _ops as ops
 from tensorweld._core.dtypes import Array
 from tensorweld._graph.node import Node, Op, Type
 from tensorweld._graph.walk import ordered
+from tensorweld._runtime import devices, memory
 from tensorweld._runtime.executable import Executable, Options
 from tensorweld._transforms.custom import without_markers
 
@@ -29,26 +32,26 @@ def run(roots: Sequence[Node], device: str) -> list[Array]:
     roots = without_markers(roots)  # each call's marker is a new op
     held: dict[Node, Array] = {}
     for node in ordered(roots):
-        if (array := _argument(node, held)) is not None:
+        if (array := _argument(node, held, device)) is not None:
             held[node] = array
     # A copy, since a view would keep the whole of its base alive.
-    values = {root: held[root].copy() for root in roots if root in held}
+    values = {root: memory.duplicate(held[root]) for root in roots if root in held}
     if computed := [root for root in roots if root not in held]:
         values.update(zip(computed, _compute(computed, held, device), strict=True))
     return [values[root] for root in roots]
 
 
-def _argument(node: Node, held: dict[Node, Array]) -> Array | None:
+def _argument(node: Node, held: dict[Node, Array], device: str) -> Array | None:
     """The node's value, if that is in memory already and the code should not depend on it."""
     op = node.op
     if isinstance(op, ops.Data):
-        return op.array
+        return op.held if devices.is_gpu(device) else op.array
     if isinstance(op, ops.Constant) and not node.rank:
         # Rules and instruction selection know these few, so they stay in the code.
         value = op.array.item()
         notable = not math.isfinite(value) or (abs(value) <= _SMALL and value % 0.5 == 0)
         return None if notable else op.array.copy()
-    if isinstance(op, ops.Slice | ops.Reshape) and node.inputs[0] in held:
+    if isinstance(op, ops.Slice | ops.Reshape) and isinstance(held.get(node.inputs[0]), np.ndarray):
         view = op.evaluate(node, [held[node.inputs[0]]], {})
         return view if view.flags.c_contiguous else None
     return None

@@ -4,20 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from tensorweld import _ops as ops
 from tensorweld._core.dtypes import Array
 from tensorweld._graph.node import Node
 from tensorweld._graph.walk import ordered, replace
-from tensorweld._runtime import devices
+from tensorweld._runtime import devices, memory
 from tensorweld._tensor import eager, tracing
 from tensorweld._tensor.operands import Lazy
 
 
 def materialise(tensors: Sequence[Lazy]) -> list[Array]:
     """The tensors' values, which nobody may write to. The tensors let go of their history."""
+    return [np.asarray(array) for array in settle(tensors)]
+
+
+def settle(tensors: Sequence[Lazy]) -> list[Array]:
+    """`materialise`, but values that are on a GPU stay there."""
     roots = [tensor._node for tensor in tensors]
     if all(isinstance(root.op, ops.Data | ops.Constant) for root in roots):
-        return [root.op.evaluate(root, (), {}) for root in roots]
+        return [_held(root) for root in roots]
     closed = tracing.concrete(roots)
     arrays = _run_across_devices(closed)
     for tensor, root, plain, array in zip(tensors, roots, closed, arrays, strict=True):
@@ -25,6 +32,10 @@ def materialise(tensors: Sequence[Lazy]) -> list[Array]:
         if plain is root and tensor._node is root and not isinstance(root.op, ops.Data):
             tensor._node = ops.data(array, root.device)
     return arrays
+
+
+def _held(leaf: Node) -> Array:
+    return leaf.op.held if isinstance(leaf.op, ops.Data) else leaf.op.evaluate(leaf, (), {})
 
 
 def value_of(node: Node) -> Array:
@@ -35,7 +46,8 @@ def _run_across_devices(roots: Sequence[Node]) -> list[Array]:
     moved: dict[Node, Node] = {}
     for node in ordered(roots):
         if isinstance(node.op, ops.ToDevice) and node.inputs[0].device not in (None, node.device):
-            moved[node] = ops.data(_run(replace(node.inputs, moved))[0], node.device)
+            (array,) = _run(replace(node.inputs, moved))
+            moved[node] = ops.data(memory.placed(array, node.device), node.device)
     return _run(replace(roots, moved) if moved else roots)
 
 
@@ -45,7 +57,7 @@ def _run(roots: Sequence[Node]) -> list[Array]:
     pending: dict[str, list[Node]] = {}
     for root in dict.fromkeys(roots):
         if isinstance(root.op, ops.Data | ops.Constant):
-            values[root] = root.op.array
+            values[root] = _held(root)
         else:
             pending.setdefault(root.device or devices.DEFAULT, []).append(root)
     for device, group in pending.items():

@@ -15,7 +15,7 @@ from tensorweld._core.dtypes import Array, DType
 from tensorweld._core.errors import DTypeError, ExtentError, ShapeError
 from tensorweld._core.index import Dim, Index, Shape, bounds
 from tensorweld._graph.node import Node
-from tensorweld._runtime import devices
+from tensorweld._runtime import devices, memory
 
 
 class Lazy:
@@ -65,7 +65,7 @@ def stored(value: Any, dtype: DType | None = None, device: str | None = None) ->
         np.not_equal(array.view(np.uint8), 0, out=array)
     if dtype is not None and dtype != array.dtype:
         array = np.asarray(dtypes.convert(array, dtype), order="C")
-    return ops.data(array, device)
+    return ops.data(memory.placed(array, device), device)
 
 
 def node_of(x: Operand, dtype: DType | None = None) -> Node:
@@ -160,8 +160,10 @@ def aligned(nodes: Sequence[Node], broadcast: bool = True) -> Sequence[Node]:
 
 
 def placed(x: Node, device: str | None) -> Node:
-    if device is None or devices.checked(device) == x.device:
+    if device is None or (device := devices.checked(device)) == x.device:
         return x
+    if isinstance(x.op, ops.Data) and devices.is_gpu(device):  # once, not for every use
+        return ops.data(memory.placed(x.op.held, device), device)
     return ops.ToDevice(device)(x)
 
 

@@ -136,7 +136,7 @@ class Trainer:
 
     def _hold(self, title: str, shape: tuple[int, ...], dtype: DType) -> Node:
         node = ops.parameter(title, Type(dtype, shape))
-        self._held[node] = memory.zeros(shape, dtype)
+        self._held[node] = memory.zeros(shape, dtype, self.graph.device)
         return node
 
     def _part(self, weight: Weight, gradient: Node) -> tuple[Node | None, Node]:

@@ -1,0 +1,1 @@
+"""What the GPU back ends share: memory, the calling sequence and the form of their source."""

@@ -1,0 +1,169 @@
+"""Call a program on a GPU.
+
+Arguments may be on the host or on the device. Results stay on the device, except for single
+numbers: those come back with the index checks, while the rest of the program is still running.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from tensorweld._backends.gpu.array import DeviceArray, bytes_of, room
+from tensorweld._backends.gpu.compile import Compilation, Layout
+from tensorweld._backends.gpu.device import ALIGNMENT, Dispatch, Gpu, Place, Recording
+from tensorweld._core.caching import cached_property
+from tensorweld._core.dtypes import DType
+from tensorweld._core.errors import DeviceError
+from tensorweld._core.index import known
+from tensorweld._graph.node import Sizes
+from tensorweld._graph.program import Program, Report
+from tensorweld._loops.gpu.builder import Shader
+from tensorweld._stages.expression import Buffer
+from tensorweld._stages.normalise import normalise
+
+_PACKED_BYTES = 64 << 20  # host arguments beyond this are uploaded one by one
+
+
+class GpuRunner:
+    def __init__(self, program: Program, gpu: Gpu, fast_math: bool = False) -> None:
+        self._program, self._gpu = normalise(program), gpu
+        self._target = replace(gpu.target, tensor_cores=fast_math and gpu.has_tensor_cores)
+        self._donated = {given for _, given in program.donations}
+        self._layouts: dict[tuple[int, ...], Layout] = {}
+        self._shaders: dict[DType, list[Shader]] = {}
+        self._kernels: dict[DType, list[Any]] = {}
+        self._name = object()  # in the keys of recordings, which must not keep this alive
+
+    @cached_property
+    def _compilation(self) -> Compilation:
+        return Compilation(self._program, self._target)
+
+    @cached_property
+    def _tables(self) -> list[DeviceArray]:
+        tables = self._program.tables
+        return [DeviceArray.holding(self._gpu, x.op.evaluate(x, [], {})) for x in tables]
+
+    def __call__(self, arrays: Sequence[Any], sizes: Sizes) -> list[Any]:
+        gpu, compilation = self._gpu, self._compilation
+        with gpu.turn():
+            key, layout = self._layout(sizes)
+            places, values = self._bind(arrays, sizes, layout)
+
+            def record() -> list[Recording]:
+                dispatches, cut = self._dispatches(layout, places, sizes), compilation.head_count
+                parts = dispatches[:cut], dispatches[cut:]
+                return [gpu.record([x for x in part if x.groups]) for part in parts]
+
+            head, tail = gpu.recorded((self._name, key, *places.values()), record)
+            size = ALIGNMENT * len(compilation.awaited)
+            returned = gpu.run(head, tail, gpu.reserved("results", size), size)
+        for n, buffer in enumerate(compilation.awaited):
+            found = returned[ALIGNMENT * n :][: buffer.dtype.itemsize]
+            values[buffer] = found.view(buffer.dtype).copy()
+        for check, buffer in compilation.lowered.checks:
+            distance = int(values[buffer][0])
+            if distance >= known(check.span, sizes) and known(check.total, sizes):
+                raise check.error(distance, sizes)
+        return self._results(arrays, values, sizes)
+
+    def _results(self, arrays: Sequence[Any], values: dict[Buffer, Any], sizes: Sizes) -> list[Any]:
+        lowered = self._compilation.lowered
+        for given in self._donated:
+            if values[lowered.inputs[given]] is not arrays[given]:
+                arrays[given][...] = values[lowered.inputs[given]]
+                values[lowered.inputs[given]] = arrays[given]
+        results = []
+        for node, buffer in zip(self._program.outputs, lowered.outputs, strict=True):
+            value = values[buffer]
+            if buffer.size == 1 and buffer not in lowered.inputs:
+                value = value.reshape(node.type.sized(sizes))
+            results.append(value)
+        return results
+
+    def _layout(self, sizes: Sizes) -> tuple[tuple[int, ...], Layout]:
+        key = tuple([sizes[symbol] for symbol in self._program.symbols])
+        if key not in self._layouts:
+            if len(self._layouts) > 256:
+                self._layouts.clear()
+            self._layouts[key] = self._compilation.layout(sizes)
+        return key, self._layouts[key]
+
+    def _bind(
+        self, arrays: Sequence[Any], sizes: Sizes, layout: Layout
+    ) -> tuple[dict[Buffer, Place], dict[Buffer, Any]]:
+        """A place for every buffer, and the arrays that own some of those places."""
+        gpu, compilation = self._gpu, self._compilation
+        lowered, rooms = compilation.lowered, layout.rooms
+        values: dict[Buffer, Any] = {}
+        packed: dict[Buffer, tuple[int, Any]] = {}
+        end = 0
+        for n, (buffer, x) in enumerate(zip(lowered.inputs, [*arrays, *self._tables], strict=True)):
+            if type(x) is DeviceArray and x.gpu is gpu:
+                values[buffer] = x
+            elif n in self._donated or end + rooms.get(buffer, 0) > _PACKED_BYTES:
+                values[buffer] = DeviceArray.holding(gpu, x)
+            elif buffer in rooms:
+                packed[buffer] = (end, bytes_of(x))
+                end += -(-rooms[buffer] // ALIGNMENT) * ALIGNMENT
+        for node, buffer in zip(self._program.outputs, lowered.outputs, strict=True):
+            if buffer not in values and buffer.size != 1:
+                values[buffer] = DeviceArray(gpu, node.type.sized(sizes), node.dtype)
+        places = {x: Place(y.block, 0, room(y.shape, y.dtype)) for x, y in values.items()}
+        results = gpu.reserved("results", ALIGNMENT * len(compilation.awaited))
+        places |= {x: Place(results, ALIGNMENT * n, 8) for n, x in enumerate(compilation.awaited)}
+        slots = [gpu.reserved(n, size) for n, size in enumerate(layout.slots)]
+        places |= {x: Place(slots[n], 0, rooms[x]) for x, n in layout.slot_of.items()}
+        if packed:
+            block = gpu.upload(list(packed.values()), end)
+            places |= {x: Place(block, start, rooms[x]) for x, (start, _) in packed.items()}
+        return places, values
+
+    def _shaders_for(self, index: DType) -> list[Shader]:
+        if index.itemsize == 8 and not self._target.addresses_bytes:
+            raise DeviceError(f"{self._gpu.name} cannot count to 2**31; use smaller tensors")
+        if index not in self._shaders:
+            self._shaders[index] = self._compilation.shaders(index)
+        return self._shaders[index]
+
+    def _dispatches(
+        self, layout: Layout, places: dict[Buffer, Place], sizes: Sizes
+    ) -> list[Dispatch]:
+        shaders = self._shaders_for(layout.index_dtype)
+        if layout.index_dtype not in self._kernels:
+            self._kernels[layout.index_dtype] = self._gpu.load(shaders)
+        given: Any = sizes
+        return [
+            Dispatch(
+                kernel, n, [places[x] for x in code.buffers], [given[x] for x in code.arguments]
+            )
+            for kernel, code, n in zip(
+                self._kernels[layout.index_dtype], shaders, layout.groups, strict=True
+            )
+        ]
+
+    def report(self, sizes: Sizes) -> Report:
+        compilation, layout = self._compilation, self._layout(sizes)[1]
+        pairs = zip(compilation.launches, self._shaders_for(layout.index_dtype), strict=True)
+        kernels = [compilation.describe(x, self._gpu.source(code), sizes) for x, code in pairs]
+        scratch = {n for buffer, n in layout.slot_of.items() if buffer.role == "scratch"}
+        held = sum(layout.slots[n] for n in scratch)
+        return Report(tuple(kernels), held, sum(layout.slots) - held)
+
+    def profile(self, arrays: Sequence[Any], sizes: Sizes) -> list[float]:
+        gpu, seconds = self._gpu, []
+        with gpu.turn():
+            arrays = [
+                x
+                if type(x) is DeviceArray and n not in self._donated
+                else DeviceArray.holding(gpu, x)
+                for n, x in enumerate(arrays)
+            ]
+            layout = self._layout(sizes)[1]
+            places, _owners = self._bind(arrays, sizes, layout)
+            for dispatch in self._dispatches(layout, places, sizes):
+                recording = gpu.record([dispatch] if dispatch.groups else [])
+                seconds.append(gpu.seconds(recording))
+                recording.close()
+        return seconds

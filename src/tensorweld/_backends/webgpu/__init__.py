@@ -1,0 +1,1 @@
+"""Metal, Vulkan and DirectX, through wgpu."""

@@ -1,0 +1,1 @@
+"""Thread mapping: GPU launches in the kernel IR."""

@@ -1,0 +1,123 @@
+"""Generate `Tiles`: contractions through workgroup memory, with their epilogues."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from tensorweld._core import dtypes
+from tensorweld._core.index import Var
+from tensorweld._loops.gpu.values import ThreadEmitter, least
+from tensorweld._loops.ir import Cell, Register
+from tensorweld._schedule.gpu.launches import THREADS, Tiles, count
+from tensorweld._schedule.gpu.mapping import factors, scattered_loads
+from tensorweld._stages.expression import Buffer, Reduce, Value
+
+_SIDE = 16  # without tensor cores, the threads form a square
+_PADDING = 4  # so that the terms of one row fall in different banks
+
+
+def generate_tiles(emitter: ThreadEmitter, tiles: Tiles) -> None:
+    _Tile(emitter, tiles).generate()
+
+
+class _Tile:
+    def __init__(self, emitter: ThreadEmitter, tiles: Tiles) -> None:
+        self.emitter, self.builder, self.tiles = emitter, emitter.builder, tiles
+        builder, (down, across) = self.builder, map(emitter.dim, tiles.counts)
+        rest, column = builder.split(builder.group, across)
+        outer, row = builder.split(rest, down)
+        self.top, self.left = row * tiles.height, column * tiles.width
+        # A launch may have spare workgroups. They repeat the last product and store nothing.
+        outer_count = emitter.dim(count(tiles.outer))
+        self.active = emitter.allowed(tiles.stage, outer < outer_count)
+        emitter.place(tiles.outer, least(outer, outer_count - 1))
+        self.rows, self.columns = self._fragments() if tiles.tensor_cores else self._squares()
+
+    def _squares(self) -> tuple[list[Register], list[Register]]:
+        """This thread's rows and columns of the tile. Neighbours get neighbouring columns."""
+        y, x = self.builder.split(self.builder.thread, _SIDE)
+        each = self.tiles.height // _SIDE
+        rows = [y * each + n for n in range(each)]
+        return rows, [x + n for n in range(0, self.tiles.width, _SIDE)]
+
+    def _fragments(self) -> tuple[list[Register], list[Register]]:
+        """The same as `mma` deals them out, with the warps four down and two across."""
+        builder, height, width = self.builder, self.tiles.height // 4, self.tiles.width // 2
+        warp, lane = builder.split(builder.thread, 32)
+        (y, x), (quad, self.member) = builder.split(warp, 2), builder.split(lane, 4)
+        self.fed = [x * width + quad + n for n in range(0, width, 8)]  # columns that it loads
+        columns = [x * width + self.member * 2 + n + m for n in range(0, width, 8) for m in (0, 1)]
+        return [y * height + quad + n for n in range(0, height, 8)], columns
+
+    def generate(self) -> None:
+        emitter, builder, tiles = self.emitter, self.builder, self.tiles
+        sums = {total: self._contract(total) for total in tiles.stage.reductions}
+        height, width = emitter.dim(count(tiles.rows)), emitter.dim(count(tiles.columns))
+        for i, row in enumerate(self.rows):
+            with builder.when(self.active & (self.top + row < height)):
+                emitter.place(tiles.rows, self.top + row)
+                for j, column in enumerate(self.columns):
+                    with builder.when(self.left + column < width):
+                        emitter.place(tiles.columns, self.left + column)
+                        builder.known.update({x: cells[i][j].get() for x, cells in sums.items()})
+                        emitter.stores(tiles.stage.stores, tiles.atomic)
+
+    def _contract(self, total: Reduce) -> list[list[Cell]]:
+        builder, tiles = self.builder, self.tiles
+        zero = builder.constant(0, total.dtype)
+        cells = [[builder.cell(zero) for _ in self.columns] for _ in self.rows]
+        first, second = factors(total, tiles.columns)
+        terms = self.emitter.dim(count(total.axes))
+        with builder.loop(0, builder.split(terms + (tiles.depth - 1), tiles.depth)[0]) as step:
+            start = step * tiles.depth
+            left = self._staged("left", first, tiles.rows, total.axes, start)
+            right = self._staged("right", second, tiles.columns, total.axes, start)
+            builder.barrier()
+            (self._on_tensor_cores if tiles.tensor_cores else self._multiply)(left, right, cells)
+            builder.barrier()
+        return cells
+
+    def _staged(
+        self, name: str, value: Value, axes: Sequence[Var], summed: Sequence[Var], start: Register
+    ) -> Buffer:
+        """Workgroup memory with `depth` terms of `value`, and zeros beyond the edges."""
+        emitter, builder, tiles = self.emitter, self.builder, self.tiles
+        size, corner = (tiles.height, self.top) if name == "left" else (tiles.width, self.left)
+        memory = builder.shared(name, value.dtype, tiles.depth * (size + _PADDING))
+        along_terms = scattered_loads([value], summed[-1]) < scattered_loads([value], axes[-1])
+        length, terms = emitter.dim(count(axes)), emitter.dim(count(summed))
+        for first in range(0, size * tiles.depth, THREADS):
+            slow, fast = builder.split(builder.thread + first, tiles.depth if along_terms else size)
+            place, term = (slow, fast) if along_terms else (fast, slow)
+            element = builder.cell(builder.constant(0, value.dtype))
+            with builder.when((corner + place < length) & (start + term < terms)):
+                emitter.place(axes, corner + place)
+                emitter.place(summed, start + term)
+                element.set(emitter.value(value))
+            builder.store(memory, term * (size + _PADDING) + place, element.get())
+        return memory
+
+    def _read(self, memory: Buffer, term: Register, places: list[Register]) -> list[Register]:
+        start = term * (int(memory.size) // self.tiles.depth)
+        return [self.builder.load(memory, start + place) for place in places]
+
+    def _multiply(self, left: Buffer, right: Buffer, cells: list[list[Cell]]) -> None:
+        with self.builder.loop(0, self.tiles.depth) as term:
+            xs, ys = self._read(left, term, self.rows), self._read(right, term, self.columns)
+            for (i, x), (j, y) in itertools.product(enumerate(xs), enumerate(ys)):
+                cell = cells[i][j]
+                fused = dtypes.is_float(x.dtype)
+                cell.set(
+                    self.builder.apply("fma", x, y, cell.get()) if fused else x * y + cell.get()
+                )
+
+    def _on_tensor_cores(self, left: Buffer, right: Buffer, cells: list[list[Cell]]) -> None:
+        for first in range(0, self.tiles.depth, 8):
+            terms = [self.member + first, self.member + (first + 4)]
+            xs = [self._read(left, term, self.rows) for term in terms]
+            ys = [self._read(right, term, self.fed) for term in terms]
+            for i, j in itertools.product(range(0, len(self.rows), 2), range(len(self.fed))):
+                operands = (*xs[0][i : i + 2], *xs[1][i : i + 2], ys[0][j], ys[1][j])
+                totals = (*cells[i][2 * j : 2 * j + 2], *cells[i + 1][2 * j : 2 * j + 2])
+                self.builder.effect("mma", *operands, detail=totals)

@@ -1,0 +1,144 @@
+"""Rewrite stages so that their iterations can run in any order, within a GPU's limits."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from tensorweld._core import dtypes
+from tensorweld._core.errors import DeviceError
+from tensorweld._core.index import Dim, Var, bounds, ravel, variables
+from tensorweld._schedule.gpu.launches import Target, buffers_of, count
+from tensorweld._stages.expression import (
+    Apply,
+    Buffer,
+    Item,
+    Load,
+    Position,
+    Reduce,
+    Rewriter,
+    Value,
+    apply,
+    atoms,
+    identity,
+    lookups,
+    number,
+    walk,
+)
+from tensorweld._stages.stage import Stage, Store
+
+# Mesa silently ends a thread's loops after 65,535 iterations in all.
+MOST_TRIPS = 16384
+
+
+def direct_axes(store: Store, axes: Iterable[Var]) -> list[Var]:
+    """The axes that move the store's address, other than through a looked-up index."""
+    found = set(atoms(store.offset))
+    return [axis for axis in axes if axis in found]
+
+
+def separated(stage: Stage) -> Iterator[Stage]:
+    """Give each store whose iterations may meet a stage of its own."""
+    plain = []
+    for store in stage.stores:
+        contested = len(direct_axes(store, stage.axes)) < len(stage.axes)
+        if store.combine:
+            yield replace(stage, stores=(store,))
+        elif contested:
+            yield from _last_wins(stage, store)
+        else:
+            plain.append(store)
+    if plain:  # they come last, since they may overwrite what the others read
+        yield replace(stage, stores=tuple(plain))
+
+
+def _last_wins(stage: Stage, store: Store) -> Iterator[Stage]:
+    """Of the iterations that overwrite one row, elect the last, as running in order would."""
+    direct, picks = direct_axes(store, stage.axes), list(dict.fromkeys(lookups(store.offset)))
+    deciding = store.guard.variables.union(*(pick.variables for pick in picks))
+    keys = [axis for axis in direct if axis in deciding]
+    rivals = [axis for axis in stage.axes if axis not in direct]
+    shape = (*(axis.extent for axis in keys), *(pick.size for pick in picks))
+    winners = Buffer("winners", dtypes.int32, shape, "workspace")
+    row = ravel([*(axis.index for axis in keys), *(pick.index for pick in picks)], shape)
+    serial = apply("cast", dtypes.int32, Position(_offset(rivals)))
+    axes, nobody = (*keys, *rivals), number(0, dtypes.int32)
+    yield Stage("clear", axes, (Store(winners, row, nobody, None, store.guard),))
+    yield Stage("elect", axes, (Store(winners, row, serial, "maximum", store.guard),))
+    won = apply("equal", dtypes.bool_, Load(winners, row), serial)
+    yield replace(stage, stores=(replace(store, guard=apply("and", won.dtype, store.guard, won)),))
+
+
+def _offset(axes: Sequence[Var]) -> Dim:
+    return ravel([axis.index for axis in axes], tuple(axis.extent for axis in axes))
+
+
+def _room(name: str, value: Value, axes: Sequence[Var]) -> Load:
+    shape = tuple(axis.extent for axis in axes)
+    return Load(Buffer(name, value.dtype, shape, "scratch"), _offset(axes))
+
+
+def trips(value: Value) -> int:
+    """A bound on the loop iterations that one evaluation of `value` takes."""
+    found = 1
+    for item in walk([value]):
+        if isinstance(item, Apply) and dtypes.is_float(item.dtype):
+            if item.name in ("remainder", "floor_divide"):
+                found += 256 if item.dtype == dtypes.float32 else 2048
+        elif isinstance(item, Apply) and item.name == "power":
+            found += 8 * item.dtype.itemsize
+    return found
+
+
+def without_long_sums(stage: Stage) -> Iterator[Stage]:
+    """Move reductions that are, or may be, long into stages that many workgroups share."""
+    lengths = {x: bounds(count(x.axes))[1] * trips(x.body) for x in stage.reductions}
+    places: dict[Value, Value] = {}
+    while sum(lengths.values()) > MOST_TRIPS:
+        total = max(lengths, key=lengths.__getitem__)
+        del lengths[total]
+        axes = tuple(axis for axis in stage.axes if axis in total.variables)
+        places[total] = room = _room("total", total, axes)
+        start = Store(room.buffer, room.offset, identity(total.combine, total.dtype))
+        yield Stage("fill", axes, (start,))
+        term = replace(start, value=total.body, combine=total.combine)
+        yield Stage(stage.name, (*axes, *total.axes), (term,))
+    yield stage.rewritten(Rewriter(places)) if places else stage
+
+
+def within_bindings(stage: Stage, target: Target) -> Iterator[Stage]:
+    """Store parts of an expression that reads more buffers than a kernel can be given."""
+    most = target.most_buffers
+    while len(buffers_of(stage)) > most:
+        reads: dict[Item, frozenset[Buffer]] = {}
+        for item in stage.items:
+            own = [item.buffer] if isinstance(item, Load) else []
+            reads[item] = frozenset(own).union(*(reads[child] for child in item.children))
+        parts = [x for x in reads if isinstance(x, Apply | Reduce) and 1 < len(reads[x]) < most]
+        if not parts and len(stage.stores) > 1:
+            yield from _store_by_store(stage, target)
+            return
+        if not parts:
+            raise DeviceError(f"{target.name} gives a kernel only {most} buffers, which is too few")
+        part = max(parts, key=lambda x: len(reads[x]))
+        around = [*stage.axes, *(axis for total in stage.reductions for axis in total.axes)]
+        axes = tuple(axis for axis in dict.fromkeys(around) if axis in part.variables)
+        room = _room("part", part, axes)
+        yield Stage(stage.name, axes, (Store(room.buffer, room.offset, part),))
+        stage = stage.rewritten(Rewriter({part: room}))
+    yield stage
+
+
+def _store_by_store(stage: Stage, target: Target) -> Iterator[Stage]:
+    """All values are put aside first, because a store may overwrite what another reads."""
+    rooms = [_room("part", store.value, stage.axes) for store in stage.stores]
+    for store, room in zip(stage.stores, rooms, strict=True):
+        aside = Stage(stage.name, stage.axes, (Store(room.buffer, room.offset, store.value),))
+        yield from within_bindings(aside, target)
+    for store, room in zip(stage.stores, rooms, strict=True):
+        yield replace(stage, name="copy", stores=(replace(store, value=room),))
+
+
+def unused_axes(store: Store, axes: Iterable[Var]) -> list[Var]:
+    """The axes along which a store goes on combining into the same element."""
+    return [axis for axis in axes if axis not in variables(store.offset)]
