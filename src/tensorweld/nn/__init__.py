@@ -22,6 +22,7 @@ from tensorweld.nn._convolution import (
     conv_transpose2d,
 )
 from tensorweld.nn._dense import Embedding, Linear, Sequential, embedding, flatten, linear
+from tensorweld.nn._dropout import Dropout, dropout
 from tensorweld.nn._lookups import SparseTensor, select
 from tensorweld.nn._losses import softmax_cross_entropy
 from tensorweld.nn._module import Module
@@ -57,6 +58,7 @@ __all__ = [
     "Conv2d",
     "ConvTranspose1d",
     "ConvTranspose2d",
+    "Dropout",
     "Embedding",
     "KeyValueCache",
     "LayerNorm",
@@ -79,6 +81,7 @@ __all__ = [
     "conv_transpose1d",
     "conv_transpose2d",
     "crelu",
+    "dropout",
     "elu",
     "embedding",
     "flatten",

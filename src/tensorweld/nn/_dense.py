@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 from tensorweld import _ops as ops
+from tensorweld import random
 from tensorweld._core import dtypes
 from tensorweld._core.errors import DTypeError, InputError, ShapeError
 from tensorweld._core.index import product
@@ -104,7 +106,10 @@ class Embedding(Module):
 
 
 class Sequential(Module):
-    """Modules and functions, applied in turn."""
+    """Modules and functions, applied in turn.
+
+    Each layer that has a parameter named `key` gets a random key of its own, made from `key`.
+    """
 
     def __init__(self, *layers: Callable[..., Any]) -> None:
         for position, layer in enumerate(layers):
@@ -120,7 +125,10 @@ class Sequential(Module):
     def __len__(self) -> int:
         return len(self.layers)
 
-    def __call__(self, x: Any) -> Any:
-        for layer in self.layers:
-            x = layer(x)
+    def __call__(self, x: Any, key: Operand | None = None) -> Any:
+        for position, layer in enumerate(self.layers):
+            if key is not None and "key" in inspect.signature(layer).parameters:
+                x = layer(x, key=random.fold_in(key, position))
+            else:
+                x = layer(x)
         return x
