@@ -354,8 +354,10 @@ def _multiples(dividend: Dim, divisor: Dim) -> tuple[Dim, Dim]:
     elif len(divisor.terms) == 1 and divisor.constant == 0:
         needed, scale = factors_of(divisor.terms[0][0]), divisor.terms[0][1]
         carried, constant = 0, constant_of(dividend)
-    else:
-        return 0, dividend
+    else:  # long division, led by whichever term of the divisor leaves the least
+        leads = [_multiples(dividend, atom.index * weight)[0] for atom, weight in divisor.terms]
+        tries = [(whole, dividend - whole * divisor) for whole in (0, *leads)]
+        return min(tries, key=lambda attempt: len(terms_of(attempt[1])))
     whole: list[Dim] = [carried]
     rest: dict[Atom, int] = {}
     for atom, weight in terms_of(dividend):

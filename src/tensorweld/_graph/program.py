@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from tensorweld._core.caching import cached_property
@@ -38,7 +38,7 @@ class Kernel:
     """What it computes, in index notation."""
     schedule: str
     """How it is tiled, vectorised and shared among threads."""
-    source: str
+    source: str = field(repr=False)
     """The code that was generated for it."""
     operations: int
     """Arithmetic operations in one call. Unused slots of a sparse input count too."""

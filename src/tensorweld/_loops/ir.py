@@ -139,6 +139,7 @@ class Cell:
     builder: Builder
     dtype: DType
     lanes: int
+    in_memory: bool = False  # kept out of the registers, which a loop in between needs
 
     def get(self) -> Register:
         return self.builder.emit("get", self.dtype, self.lanes, detail=self)
@@ -229,8 +230,8 @@ class Builder:
     def argument(self, key: Hashable) -> Register:
         return self.function.arguments.setdefault(key, Register(self, dtypes.int64, 1))
 
-    def cell(self, first: Register) -> Cell:
-        cell = Cell(self, first.dtype, first.lanes)
+    def cell(self, first: Register, in_memory: bool = False) -> Cell:
+        cell = Cell(self, first.dtype, first.lanes, in_memory)
         self.function.cells.append(cell)
         cell.set(first)
         return cell

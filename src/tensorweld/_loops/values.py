@@ -67,8 +67,8 @@ class Computed(Value):
 class Emitter:
     """Loop variables must be put in `builder.known`. Symbols that are not become arguments."""
 
-    def __init__(self, builder: Builder, prefetches: Iterable[tuple[Buffer, int]] = ()) -> None:
-        self.builder, self._ahead = builder, dict(prefetches)
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
 
     def value(self, value: Value) -> Register:
         known = self.builder.known
@@ -139,11 +139,8 @@ class Emitter:
             if x.ahead and isinstance(x.value, Load)
         }
         along, size = lane_in(variables(offset)), buffer.dtype.itemsize
-        ahead = self._ahead.get(buffer, 0) if along and not lookups(offset) else 0
-        if (later or ahead) and constant_of(offset) * size % _CACHE_LINE < lanes_of(
-            variables(offset)
-        ) * size:
-            address = self.dim(Rewriter(later | ({along: 0} if along else {})).dim(offset) + ahead)
+        if later and constant_of(offset) * size % _CACHE_LINE < lanes_of(variables(offset)) * size:
+            address = self.dim(Rewriter(later | ({along: 0} if along else {})).dim(offset))
             self.builder.effect("prefetch", address, detail=self.builder.use(buffer))
 
     def dim(self, dim: Dim) -> Register:

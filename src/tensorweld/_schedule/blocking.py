@@ -25,7 +25,6 @@ from tensorweld._schedule.packing import Packer
 from tensorweld._schedule.steps import Loop, Nest, Target
 from tensorweld._stages.expression import (
     Apply,
-    Buffer,
     Item,
     Load,
     Lookup,
@@ -114,18 +113,21 @@ class _Blocking:
             copies = min(8 // math.prod(x.copies for x in loops), shortest // (2 * self.lanes))
             nest = Nest(stage, loops, stage, self.lanes, 1 << max(copies, 1).bit_length() - 1)
         nest = replace(nest, stage=self.packer.packed(nest)) if self.packer else nest
-        return replace(nest, prefetches=tuple(self._prefetches(nest, best.first)))
+        return _spread(nest, best.first) if best.first and self._streams(nest, best.first) else nest
 
-    def _prefetches(self, nest: Nest, loop: Loop | None) -> Iterator[tuple[Buffer, int]]:
-        """A block reads many short runs of a large operand, which the processor cannot foresee."""
-        for total in nest.stage.reductions:
-            for load in (x for x in body_of(total) if isinstance(x, Load)):
-                step = loop and stride(load.offset, loop.axis)
-                large = usual(load.buffer.bytes) > self.target.second_cache // 2
-                once = footprint(load) * 2 > terms(nest.stage) * load.dtype.itemsize
-                short = nest.sum_lanes == 1 or iterations(total.axes) * load.dtype.itemsize <= 4096
-                if loop and step and large and once and short and load.buffer.role == "external":
-                    yield load.buffer, step * loop.block * (1 if nest.sum_lanes > 1 else 2)
+    def _streams(self, nest: Nest, loop: Loop) -> bool:
+        """Whether a block reads a large operand in short runs, which no processor foresees."""
+        if nest.sum_lanes == 1 or loop.axis.extent % loop.copies != 0:
+            return False
+        return any(
+            usual(load.buffer.bytes) > self.target.second_cache // 4
+            and load.buffer.role == "external"
+            and footprint(load) * 2 > terms(nest.stage) * load.dtype.itemsize
+            and iterations(total.axes) * load.dtype.itemsize <= 4096
+            for total in nest.stage.reductions
+            for load in body_of(total)
+            if isinstance(load, Load)
+        )
 
     def _blocks(self, first: Var | None, sums_in_vectors: bool) -> Iterator[_Choice]:
         """Every register block that fits, with vectors along `first` or along the sums."""
@@ -314,6 +316,22 @@ class _Blocking:
                     )
                     position = min(position, next(sharing, position))
         return [*axes[:position], column, *axes[position:]]
+
+
+def _spread(nest: Nest, loop: Loop) -> Nest:
+    """Take a block's rows from far apart, so that each copy reads one long stream."""
+    axis, copies = loop.axis, loop.copies
+    part, within = Var("part", copies), Var(axis.name, axis.extent // copies)
+    loops = [
+        x
+        for old in nest.loops
+        for x in ([Loop(within), Loop(part, 1, copies)] if old is loop else [old])
+    ]
+    loops = [x for x in loops if x.axis.extent != 1]
+    changes = Rewriter({axis: part.index * within.extent + within.index})
+    return replace(
+        nest, stage=nest.stage.rewritten(changes, (x.axis for x in loops)), loops=tuple(loops)
+    )
 
 
 def _sliding_axis_outside(unrolled: Var, value: Value) -> Value:

@@ -10,6 +10,8 @@ import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
+from tensorweld._core import dtypes
+from tensorweld._core.dtypes import DType
 from tensorweld._core.index import (
     LARGEST,
     Dim,
@@ -30,7 +32,16 @@ from tensorweld._schedule.estimate import (
     usual,
 )
 from tensorweld._schedule.steps import ROUND_START, TILE_START, Nest, Target
-from tensorweld._stages.expression import Buffer, Load, Lookup, Reduce, Rewriter, Value, lookups
+from tensorweld._stages.expression import (
+    Buffer,
+    Load,
+    Lookup,
+    Reduce,
+    Rewriter,
+    Value,
+    apply,
+    lookups,
+)
 from tensorweld._stages.stage import Stage, Store, axes_over, coordinates, stride
 
 
@@ -78,8 +89,15 @@ class Packer:
         for total in nest.stage.reductions:
             for load in (x for x in body_of(total) if isinstance(x, Load)):
                 if wanted := self._layout(load, nest, total):
-                    changes[load] = self._pack(load, total, *wanted)
+                    value = self._widened(load, nest.stage, total)
+                    changes[value] = self._pack(load, value.dtype, total, *wanted)
         return nest.stage.rewritten(Rewriter(changes)) if changes else nest.stage
+
+    def _widened(self, load: Load, stage: Stage, total: Reduce) -> Value:
+        """Half floats that are read many times are converted once, as they are packed."""
+        wide = apply("cast", dtypes.float32, load)
+        worth = dtypes.is_half(load.dtype) and self.reuse(load, stage, total) >= 64
+        return wide if worth and wide in stage.items else load
 
     def _fixed(self, load: Load) -> bool:
         found = indices(load.offset)
@@ -123,7 +141,9 @@ class Packer:
             apart and not load.buffer.per_thread and footprint(load) > 2 * self.target.first_cache
         )
 
-    def _pack(self, load: Load, total: Reduce, column: Var, block: int | None) -> Value:
+    def _pack(
+        self, load: Load, dtype: DType, total: Reduce, column: Var, block: int | None
+    ) -> Value:
         def weight(index: Var | Lookup) -> int:
             return abs(stride(load.offset, index) or 0)
 
@@ -142,14 +162,16 @@ class Packer:
             outer, inner = (at[-1] // block, at[-1] % block) if block else (0, at[-1])
             return ravel((outer, *(at[n] for n in order), inner), shape)
 
-        key = (load.buffer, source, axes, shape, tuple(order))
+        key = (load.buffer, dtype, source, axes, shape, tuple(order))
         if key not in self._made:
             fixed = self._fixed(load)
             name = f"{load.buffer.name}_packed{len(self._made)}"
-            buffer = self._made[key] = Buffer(name, load.dtype, shape, "workspace", not fixed)
+            buffer = self._made[key] = Buffer(name, dtype, shape, "workspace", not fixed)
             value = self._formula(load.buffer, source) if fixed else Load(load.buffer, source)
-            stage = Stage("pack", axes, (Store(buffer, place(list(index)), value),))
-            odd = block and block * load.dtype.itemsize % self.target.vector_bytes
+            stage = Stage(
+                "pack", axes, (Store(buffer, place(list(index)), apply("cast", dtype, value)),)
+            )
+            odd = block and block * dtype.itemsize % self.target.vector_bytes
             stages = _by_blocks(stage, block) if block and odd else [stage]
             (self.once if fixed else self._each_tile).extend(stages)
         return Load(self._made[key], place([x.index for x in found]))

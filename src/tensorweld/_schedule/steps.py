@@ -51,7 +51,6 @@ class Nest:
     origin: Stage  # the stage before lists hid its trip counts
     sum_lanes: int = 1
     sum_copies: int = 1
-    prefetches: tuple[tuple[Buffer, int], ...] = ()  # so many elements ahead of each vector load
 
     @property
     def buffers(self) -> list[Buffer]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tensorweld._core.index import LARGEST, Symbol, ceiling_divide, maximum, minimum, variables
+from tensorweld._core.index import LARGEST, Dim, Symbol, ceiling_divide, maximum, minimum, variables
 from tensorweld._schedule.estimate import footprint, terms, usual, work
 from tensorweld._schedule.regions import Group, Member
 from tensorweld._schedule.steps import Target, Tiling
@@ -28,7 +28,10 @@ def choose_tiling(group: Group, passed: dict[Buffer, int], target: Target) -> Ti
     if reuses and not group.tasks:  # every further task reads the shared operands once more
         wanted = min(wanted, target.threads * ceiling(usual(rows), most * target.threads))
     granule = _granule(group, wanted, target)
-    least = 1 if group.tasks else ceiling(TASK_WORK, row_work * granule)
+    least: Dim = 1 if group.tasks else ceiling(TASK_WORK, row_work * granule)
+    if reuses and not group.tasks and not isinstance(rows, int):  # the same, decided at run time
+        each = minimum(ceiling_divide(rows, target.threads * granule), ceiling(most, granule))
+        least = maximum(each, least)
     chunk = maximum(ceiling_divide(rows, wanted * granule), least) * granule
     tasks = group.tasks or ceiling_divide(rows, chunk)
     most = max(most // granule, 1) * granule
@@ -78,7 +81,9 @@ def _most_rows(group: Group, passed: dict[Buffer, int], target: Target) -> tuple
         return max(fitting, 1), False
     if _runs_along_columns(group):
         return max(min(fitting, 1024), target.slab_bytes // 4), True
-    least = min(_SPARSE_TILE if sparse else least, max(_TILE_BYTES // row_bytes, 24))
+    guessed = any(variables(size) - variables(group.rows) for x in passed for size in x.shape)
+    room = _TILE_BYTES * (4 if guessed else 1)
+    least = min(_SPARSE_TILE if sparse else least, max(room // row_bytes, 24))
     return max(min(fitting, 512 if sparse else 1024), least), True
 
 

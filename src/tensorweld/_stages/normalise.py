@@ -120,6 +120,8 @@ def _replaces_everything(op: ops.ScatterSet, table: Node, ids: Node) -> bool:
     """Its store would be plain, and nothing orders two plain stores to one buffer."""
     sizes = {table.shape[op.shared], *ids.shape[op.shared :]}
     return sizes == {1} and not (op.masked and dtypes.kind(ids.dtype) == "i")
+
+
 def _folded_channels_last(op: ops.Fold, windows: Node) -> Node:
     """Fold into memory whose last axis is whole vectors that no two windows share."""
     sliding, rank = op.windows, len(op.shape)

@@ -255,10 +255,12 @@ class _Renderer:
         )
 
     def value_get(self, result: Register, cell: Cell) -> str:
-        return self.assign(f"load {_type(result.dtype, result.lanes)}, ptr {self.names[cell]}")
+        kind = "load volatile" if cell.in_memory else "load"
+        return self.assign(f"{kind} {_type(result.dtype, result.lanes)}, ptr {self.names[cell]}")
 
     def effect_set(self, cell: Cell, value: Register) -> str:
-        return f"store {self.typed(value)}, ptr {self.names[cell]}"
+        kind = "store volatile" if cell.in_memory else "store"
+        return f"{kind} {self.typed(value)}, ptr {self.names[cell]}"
 
     # The rest serve the driver, which handles addresses as integers.
 
