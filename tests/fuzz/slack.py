@@ -17,6 +17,7 @@ from tensorweld._graph.node import Type
 from tensorweld._graph.walk import ordered
 
 FUNCTION_EPSILONS = 12  # NumPy's own float32 functions err by up to 4 units in the last place
+LONGEST_RUN = 2048  # terms that a reduction may add to one running total
 EITHER_ZERO = 5e-324  # the slack of a zero whose sign is not promised
 FUNCTIONS = (ops.Smooth, ops.Hypot, ops.Atan2, ops.Power)
 JUMPY = (ops.Tan, ops.Remainder, ops.FloorDivide, ops.Bitcast, ops.Atan2, ops.Power)
@@ -152,8 +153,9 @@ class _Step:
         elif self.unsure:
             carried = self._on(*self.slacks)
         inner = ml_dtypes.finfo(np.float32) if dtypes.is_half(self.node.dtype) else self.limits
-        # A scatter adds its rows one by one, so equal rows can all round the same way.
-        growth = terms / 2 if isinstance(self.op, ops.ScatterAdd) else np.sqrt(terms)
+        # Equal terms all round the same way. Only a scatter has no limit on how many run together.
+        run = terms if isinstance(self.op, ops.ScatterAdd) else np.minimum(terms, LONGEST_RUN)
+        growth = np.maximum(run / 3, np.sqrt(terms))
         own = (3 + growth) * float(inner.eps) * (scale + carried)
         own = own + terms * float(inner.smallest_subnormal) + self._spacing()
         whole = all((size == np.rint(size)).all() for size in sizes)
