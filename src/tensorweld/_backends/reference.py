@@ -74,5 +74,5 @@ class _Interpreter:
         return [seconds[node] for node in self._steps]
 
 
-def compile_program(program: Program, threads: int | None = None) -> Runner:
+def compile_program(program: Program, threads: int | None = None, tune: bool = False) -> Runner:
     return _Interpreter(program)

@@ -134,6 +134,7 @@ class GraphBuilder:
         reduce: Literal["mean", "sum"] = "mean",
         passes: Sequence[Any] = (),
         fast_math: bool = False,
+        tune: bool = False,
     ) -> Graph:
         """A graph with weights of its own. The builder can go on to build others.
 
@@ -145,6 +146,7 @@ class GraphBuilder:
             reduce: how the samples' losses become one.
             passes: rewrites of your own, run with the built-in ones.
             fast_math: allow rewrites that change rounding or special values.
+            tune: on the CPU, time a few schedules on the first call, and cache the fastest.
         """
         if reduce not in ("mean", "sum"):
             raise GraphError(f"reduce must be 'mean' or 'sum', not {reduce!r}")
@@ -152,7 +154,7 @@ class GraphBuilder:
             raise GraphError(f"outputs must be a dict of tensors, not {type(outputs).__name__}")
         if loss is None and not outputs:
             raise GraphError("there is nothing to build; give a loss, outputs or both")
-        options = Options(device, threads, tuple(passes), fast_math)
+        options = Options(device, threads, tuple(passes), fast_math, tune)
         nodes = {name: self._own(x, f"output {name!r}") for name, x in (outputs or {}).items()}
         total = None if loss is None else _reduced(self._own(loss, "the loss"), reduce)
         return Graph(self._inputs, self._weights, total, nodes, options, self._seed)

@@ -254,6 +254,7 @@ def jit(  # type: ignore[misc]
     threads: int | None = None,
     passes: Iterable[Any] = (),
     fast_math: bool = False,
+    tune: bool = False,
 ) -> Jitted | Callable[[Callable[..., Any]], Jitted]:
     """Compile `fun`, a pure function from trees of tensors, arrays and numbers to such a tree.
 
@@ -270,8 +271,11 @@ def jit(  # type: ignore[misc]
         threads: how many cores to use. By default, all that the process may.
         passes: further rules, made with `tensorweld.rewrite`.
         fast_math: allow rewrites that change rounding or special values.
+        tune: on the CPU, time a few schedules on the first call, and cache the fastest.
     """
-    options = Options(devices.DEFAULT if device is None else device, threads, (*passes,), fast_math)
+    options = Options(
+        devices.DEFAULT if device is None else device, threads, (*passes,), fast_math, tune
+    )
     static = listed(static_argnums) + listed(static_argnames)
     donated = listed(donate_argnums) + listed(donate_argnames)
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tensorweld._backends.gpu.device import Gpu
 
 DEFAULT = "cpu"
-_HOSTS = {"cpu": "cpu.runner", "reference": "reference"}
+_HOSTS = {"cpu": "cpu.device", "reference": "reference"}
 _GPU_NAME = re.compile(r"webgpu|metal|cuda(:[1-9][0-9]{0,3})?")
 _opened: dict[str, Gpu] = {}
 
@@ -79,10 +79,12 @@ def lacking(device: str | None) -> frozenset[DType]:
     return gpu(checked(device)).target.lacking if is_gpu(device) else frozenset()
 
 
-def compiled(program: Program, device: str, threads: int | None, fast_math: bool) -> Runner:
+def compiled(
+    program: Program, device: str, threads: int | None, fast_math: bool, tune: bool = False
+) -> Runner:
     if is_gpu(device):
         from tensorweld._backends.gpu.runner import GpuRunner
 
         return GpuRunner(program, gpu(device), fast_math)
     module = importlib.import_module(f"tensorweld._backends.{_HOSTS[device]}")
-    return module.compile_program(program, threads)  # type: ignore[no-any-return]
+    return module.compile_program(program, threads, tune)  # type: ignore[no-any-return]

@@ -25,6 +25,7 @@ class Options:
     threads: int | None = None  # None is every core that the process may use
     passes: tuple[Any, ...] = ()
     fast_math: bool = False
+    tune: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "device", devices.checked(self.device))
@@ -70,7 +71,9 @@ class Executable:
     @cached_property
     def runner(self) -> Runner:
         options = self.options
-        return devices.compiled(self.program, options.device, options.threads, options.fast_math)
+        return devices.compiled(
+            self.program, options.device, options.threads, options.fast_math, options.tune
+        )
 
     def __call__(self, arrays: Sequence[Array], sizes: Sizes) -> list[Array]:
         """Run on arrays that have exactly the parameters' types and are C-ordered and aligned.

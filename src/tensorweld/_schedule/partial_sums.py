@@ -132,7 +132,8 @@ def _column_axis(member: Member) -> Var | None:
 def _task_count(group: Group, size: int, target: Target) -> int:
     """Spare tasks even out the threads' loads, but each has its own copies to clear and merge."""
     spare = 4 if size <= target.first_cache else 2 if size <= target.second_cache else 1
-    wanted = 1 if target.threads == 1 else target.threads * (spare if target.threads <= 4 else 1)
+    each = (spare if target.threads <= 4 else 1) * target.task_factor
+    wanted = 1 if target.threads == 1 else target.threads * each
     if isinstance(group.rows, int):
         wanted = min(wanted, group.rows, sum(work(m.stage) for m in group.members) // TASK_WORK)
     return max(1, min(wanted, _MOST_BYTES // size))

@@ -20,6 +20,8 @@ class Target:
     first_cache: int
     second_cache: int
     threads: int
+    tile_factor: float = 1  # tuning scales the model's rows in a tile
+    task_factor: int = 1  # and its tasks for a thread
 
     @property
     def slab_bytes(self) -> int:

@@ -24,7 +24,8 @@ def choose_tiling(group: Group, passed: dict[Buffer, int], target: Target) -> Ti
         return Tiling(1, 1, 1, 1, 1, 1)
     row_work = max(1, sum(work(member.stage) for member in group.members) // usual(rows))
     most, reuses = _most_rows(group, passed, target)
-    wanted = group.tasks or (1 if target.threads == 1 else target.threads * 4)
+    most = int(most * target.tile_factor) or 1
+    wanted = group.tasks or (1 if target.threads == 1 else target.threads * 4 * target.task_factor)
     if reuses and not group.tasks:  # every further task reads the shared operands once more
         wanted = min(wanted, target.threads * ceiling(usual(rows), most * target.threads))
     granule = _granule(group, wanted, target)

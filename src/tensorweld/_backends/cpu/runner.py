@@ -19,17 +19,13 @@ from tensorweld._core import dtypes
 from tensorweld._core.caching import cached_property
 from tensorweld._core.dtypes import Array, DType
 from tensorweld._graph.node import Sizes
-from tensorweld._graph.program import Program, Report, Runner
+from tensorweld._graph.program import Report
 from tensorweld._schedule.steps import Target
-from tensorweld._stages.normalise import NormalProgram, normalise
+from tensorweld._stages.normalise import NormalProgram
 
 _RUN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 _MEASURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
 _NOTHING = np.zeros(16, np.int64)  # stands in for empty arrays, whose address may be anything
-
-
-def compile_program(program: Program, threads: int | None = None) -> Runner:
-    return CpuRunner(normalise(program), host.processor().target(threads or host.usable_cores()))
 
 
 class _Call(NamedTuple):
@@ -56,6 +52,12 @@ class CpuRunner:
     def _compilation(self) -> Compilation:
         return Compilation(self._program, host.processor(), self._target, not self._separate)
 
+    @property
+    def key(self) -> object:
+        """All that the code depends on, besides the compiler's source."""
+        settings = (self._target, self._timed, self._separate, object.__basicsize__)
+        return self._program.fingerprint(), host.processor(), settings, llvmlite.__version__
+
     @cached_property
     def _library(self) -> Any:
         processor = host.processor()
@@ -64,9 +66,7 @@ class CpuRunner:
             text = self._compilation().driver(self._timed).module.text()
             return bytes(native.machine_code(text, processor))
 
-        settings = (processor, self._target, self._timed, self._separate, object.__basicsize__)
-        code = cached((self._program.fingerprint(), settings, llvmlite.__version__), make)
-        return native.load(code, ["run", "measure"])
+        return native.load(cached(self.key, make), ["run", "measure"])
 
     @cached_property
     def _run(self) -> Any:
@@ -141,12 +141,16 @@ class CpuRunner:
     def _clocked(self) -> CpuRunner:
         return CpuRunner(self._program, self._target, timed=True)
 
-    def profile(self, arrays: Sequence[Array], sizes: Sizes) -> list[float]:
+    def with_donations_copied(self, arrays: Sequence[Array]) -> list[Array]:
         arrays = list(arrays)
         for _, donated in self._donations:
             original = arrays[donated]
             arrays[donated] = memory.allocate(original.shape, original.dtype)
             arrays[donated][...] = original
+        return arrays
+
+    def profile(self, arrays: Sequence[Array], sizes: Sizes) -> list[float]:
+        arrays = self.with_donations_copied(arrays)
         self._clocked(arrays, sizes)  # compiles, and touches the memory
         start = time.perf_counter()
         _, frame = self._clocked._execute(arrays, sizes)

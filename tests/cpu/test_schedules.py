@@ -1,0 +1,130 @@
+"""Each way of scheduling a step gives the reference's answer, and keeps to its budget."""
+
+import re
+
+import numpy as np
+import pytest
+
+import tensorweld as tw
+from tensorweld import nn
+from tensorweld._backends.cpu import tuning
+from tensorweld._schedule import partial_sums
+
+FEATURES = 600
+
+
+def network(width, **options):
+    b = tw.GraphBuilder(seed=1)
+    first = b.affine("l0", FEATURES, width, effective_inputs=40)
+    sides = [nn.screlu(first(b.sparse_input(name, size=FEATURES, nnz=19))) for name in "xy"]
+    bucket = b.dense_input("bucket", (), dtype=tw.int32)
+    hidden = nn.select(b.affine("l1", 2 * width, 3 * 12)(tw.concat(sides, axis=-1)), bucket, 3)
+    return b.build(b.affine("l2", 12, 1)(tw.tanh(hidden)) ** 2, **options)
+
+
+def batch(size):
+    random = np.random.default_rng(size)
+    ids = random.integers(0, FEATURES, (2, size, 19), np.int32)
+    ids[random.random(ids.shape) < 0.4] = -1
+    return {"x": ids[0], "y": ids[1], "bucket": random.integers(0, 3, size, np.int32)}
+
+
+def assert_gradients_match(graph, width, sizes):
+    oracle = network(width, device="reference")
+    for size in sizes:
+        found = graph.gradients(batch(size))
+        for name, expected in oracle.gradients(batch(size)).items():
+            scale = np.abs(expected).max()
+            np.testing.assert_allclose(found[name], expected, atol=2e-5 * scale, err_msg=name)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3, 16])
+@pytest.mark.parametrize("width", [128, 261])
+def test_any_thread_count_gives_the_references_gradients(width, threads):
+    assert_gradients_match(network(width, threads=threads), width, [1, 97, 700])
+
+
+def test_a_table_too_large_to_copy_is_summed_in_rounds(monkeypatch, tmp_path):
+    monkeypatch.setenv("TENSORWELD_CACHE_DIR", str(tmp_path))  # its key cannot know of the patch
+    monkeypatch.setattr(partial_sums, "_MOST_BYTES", 1 << 20)
+    graph = network(261, threads=3)
+    plan = tw.Trainer(graph).plan(5000)
+    assert all("rounds of" in k.schedule for k in plan.kernels if k.name == "scatter_add")
+    assert_gradients_match(graph, 261, [3, 1024, 1100])
+
+
+def test_wide_scatters_are_sorted_and_narrow_ones_are_not():
+    def sorts(width):
+        plan = tw.Trainer(network(width, threads=2)).plan()
+        return sum(kernel.name == "sort ids" for kernel in plan.preparations)
+
+    assert sorts(1024) == sorts(32) + 2
+
+
+def test_sixteen_threads_each_get_a_task_of_a_small_network():
+    plan = tw.Trainer(network(128, threads=16)).plan(16_384)
+    heavy = [k for k in plan.kernels if k.operations > 5_000_000]
+    assert len(heavy) >= 4
+    assert min(int(re.search(r"(\d+) task", k.schedule)[1]) for k in heavy) >= 16
+
+
+@pytest.mark.parametrize("threads", [2, 16])
+def test_memory_does_not_grow_with_the_batch(threads):
+    b = tw.GraphBuilder()
+    hidden = nn.crelu(b.affine("l0", 7680, 1024)(b.sparse_input("x", size=7680, nnz=32)))
+    trainer = tw.Trainer(b.build(b.affine("l1", 1024, 1)(hidden) ** 2, threads=threads))
+    plans = trainer.plan(16_384), trainer.plan(163_840)
+    (total,) = {plan.scratch_bytes + plan.workspace_bytes for plan in plans}
+    assert total < 150e6
+
+
+def test_the_same_thread_count_gives_the_same_bits():
+    graph, inputs = network(128, threads=3), batch(2000)
+    first = graph.gradients(inputs)
+    for _ in range(20):
+        for name, gradient in graph.gradients(inputs).items():
+            np.testing.assert_array_equal(gradient, first[name])
+
+
+def test_a_fused_value_reaches_its_second_and_third_reader():
+    def chain(x):
+        a = tw.exp(x)
+        b = tw.log(a + x) - x
+        return a + b, b * tw.sqrt(a), tw.tanh(b * a)
+
+    x = np.linspace(0.1, 2, 37, dtype=np.float32)
+    compiled = tw.jit(chain)
+    assert (len(compiled.plan(x).kernels), compiled.plan(x).scratch_bytes) == (1, 0)
+    for found, expected in zip(compiled(x), tw.jit(chain, device="reference")(x), strict=True):
+        np.testing.assert_allclose(np.asarray(found), np.asarray(expected), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("rows", "inner", "columns"),
+    [(1, 1031, 1029), (7, 1024, 1024), (33, 9001, 20), (301, 130, 277), (2100, 37, 515)],
+)
+@pytest.mark.parametrize("stored", ["ij,jk", "ji,jk", "ij,kj"])
+def test_products_of_every_shape_and_layout(rows, inner, columns, stored):
+    sizes, random = {"i": rows, "j": inner, "k": columns}, np.random.default_rng(0)
+    a, b = (random.integers(-4, 5, [sizes[n] for n in part]) for part in stored.split(","))
+    product = tw.jit(lambda a, b: tw.einsum(stored + "->ik", a, b), threads=3)
+    expected = np.einsum(stored + "->ik", a.astype(float), b.astype(float), optimize=True)
+    np.testing.assert_array_equal(product(a.astype(np.float32), b.astype(np.float32)), expected)
+
+
+def test_tuning_times_once_changes_no_weight_and_keeps_its_winner(monkeypatch, tmp_path):
+    monkeypatch.setenv("TENSORWELD_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(tuning, "_ROUNDS", 1)
+    fastest, timings = tuning.TunedRunner._fastest, []
+
+    def second_wins(*arguments):
+        timings.append(fastest(*arguments))
+        return 1
+
+    monkeypatch.setattr(tuning.TunedRunner, "_fastest", second_wins)
+    plain, *tuned = (tw.Trainer(network(40, threads=2, tune=tune)) for tune in (False, True, True))
+    losses = [[trainer.step(batch(500)) for _ in range(3)] for trainer in (plain, *tuned)]
+    assert len(timings) == 1
+    assert losses[1] == losses[2]
+    np.testing.assert_allclose(losses[1], losses[0], rtol=1e-4)
+    assert str(tuned[1].plan(9999)) == str(tuned[0].plan(9999)) != str(plain.plan(9999))
