@@ -89,6 +89,7 @@ class Tensor(Lazy):
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements."""
         return self._node.dtype
 
     @property
@@ -98,14 +99,17 @@ class Tensor(Lazy):
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return self._node.rank
 
     @property
     def size(self) -> Any:
+        """The number of elements, which is symbolic if the shape is."""
         return self._node.type.size
 
     @property
     def device(self) -> str:
+        """The name of the device that computes and holds it."""
         return self._node.device or devices.DEFAULT
 
     @property

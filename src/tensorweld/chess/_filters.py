@@ -108,6 +108,7 @@ class Counts:
         return self.read - self.dropped.total()
 
     def copy(self) -> Counts:
+        """The counts as they stand now."""
         return Counts(self.read, self.dropped.copy(), self.bad.copy())
 
     def __str__(self) -> str:
