@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from tensorweld import chess
-from tensorweld._cli.main import describe, main
+from tensorweld._cli.main import main
+from tensorweld._cli.messages import describe
 
 FEN = "4k3/8/8/8/8/8/4P3/4K2R b - - 3 40"
 TEXT = "".join(f"{FEN} | {score} | 1.0\n" for score in range(50))

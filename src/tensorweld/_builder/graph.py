@@ -111,9 +111,20 @@ class Graph:
             raise GraphError("this graph has no loss; give one to build")
         return self._loss
 
+    def _move(self, options: Options) -> None:
+        """Run with other threads or on another device from now on."""
+        if options != self._options:
+            self._options = options
+            self._store.move(options.device)
+            for compiled in ("_forward", "_evaluate", "_backward"):
+                vars(self).pop(compiled, None)
+
     @cached_property
     def _derivative(self) -> Derivative:
-        roots, rules = [self._required_loss()], list[str]()
+        return self._differentiated(self._required_loss())
+
+    def _differentiated(self, loss: Node) -> Derivative:
+        roots, rules = [loss], list[str]()
         if self.device != "reference":  # the oracle differentiates the graph as written
             roots, rules = before_gradient(roots)
         trainable = {name: w.node for name, w in self._weights.items() if w.trainable}

@@ -42,6 +42,7 @@ class Store:
     def __init__(self, weights: Mapping[str, Weight], seed: int, device: str) -> None:
         self._weights, self._seed, self._device = weights, seed, device
         self._arrays: dict[str, Array] = {}
+        self.assignments = 0
 
     def __getitem__(self, name: str) -> Array:
         """The array itself, which stays the same object for the graph's life."""
@@ -59,6 +60,11 @@ class Store:
                     array.shape, self._weights[name].dtype, self._device
                 )
             self._arrays[name][...] = array
+        self.assignments += 1
+
+    def move(self, device: str) -> None:
+        self._device = device
+        self._arrays = {name: memory.placed(x, device) for name, x in self._arrays.items()}
 
 
 def handed_out(array: Array, copy: bool) -> Array:

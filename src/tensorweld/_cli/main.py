@@ -9,12 +9,8 @@ from typing import Annotated
 
 import typer
 
-from tensorweld import TensorweldError
-
 from . import data, demo, devices, evaluate, generate, train
-
-# What bad input or a lacking machine raises. Anything else is a bug and keeps its traceback.
-USER_ERRORS = (TensorweldError, ValueError, OSError, ImportError, IndexError, MemoryError)
+from .messages import USER_ERRORS, describe
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -59,13 +55,3 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except USER_ERRORS as error:
         print(f"error: {describe(error)}", file=sys.stderr)
         sys.exit(1)
-
-
-def describe(error: BaseException) -> str:
-    """`error` on one line."""
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    message = "; ".join(line.strip() for line in str(error).splitlines() if line.strip())
-    if isinstance(error, MemoryError):
-        return f"out of memory: {message}" if message else "out of memory"
-    return message or type(error).__name__

@@ -62,13 +62,14 @@ def train(
     quiet: Annotated[Switch, Option("--quiet", help="Print only warnings and errors.")] = None,
 ) -> None:
     """Train a chess network, and export it as OUT/<net>-<superbatch>/quantised.bin."""
+    from .launcher import launched_ranks
     from .settings import gathered
 
-    with plain_warnings():
-        _run(gathered(context.params))
+    with plain_warnings(), launched_ranks() as comm:
+        _run(gathered(context.params), comm)
 
 
-def _run(settings: dict[str, Any]) -> None:
+def _run(settings: dict[str, Any], comm: Any) -> None:
     from dataclasses import fields, replace
 
     from tensorweld import chess
@@ -95,5 +96,6 @@ def _run(settings: dict[str, Any]) -> None:
         settings.get("out", "checkpoints"),
         chess.Recipe(**some(*(field.name for field in fields(chess.Recipe)))),
         validation=dataset(settings["validation"]) if settings.get("validation") else None,
+        comm=comm,
         **some("start_from", "resume", "overwrite", "bullet_state", "device", "threads", "quiet"),
     )

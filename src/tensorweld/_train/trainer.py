@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,6 +22,8 @@ from tensorweld._graph.node import Node, Type
 from tensorweld._runtime import memory
 from tensorweld._runtime.plan import Plan
 from tensorweld._tensor.tensor import Tensor
+from tensorweld._train.parallel import Exchange
+from tensorweld._train.ranks import Ranks
 from tensorweld._train.rows import Lookup, lookups_in, touched_rows
 from tensorweld.optim import AdamW, Optimiser, clip_by_global_norm
 from tensorweld.optim._base import is_amount, updated, working_dtype
@@ -47,19 +50,27 @@ class _Scalars:
 class Trainer:
     """Trains a graph's weights in place. The optimiser is `optim.AdamW()` by default.
 
+    With `comm`, an mpi4py communicator, its ranks share each batch. They all make the trainer and
+    take each step, and they all have the weights and state of rank 0.
+
     Attributes:
         lr: the learning rate of steps that are given none. Changing it recompiles nothing.
         steps: how many steps have been taken.
     """
 
-    def __init__(self, graph: Graph, optimiser: Optimiser | None = None) -> None:
+    def __init__(
+        self, graph: Graph, optimiser: Optimiser | None = None, *, comm: Any = None
+    ) -> None:
         optimiser = AdamW() if optimiser is None else optimiser
         if not (isinstance(graph, Graph) and isinstance(optimiser, Optimiser)):
             raise GraphError(
                 f"Trainer takes a built Graph and an optimiser, not {graph!r} and {optimiser!r}"
             )
         self.graph, self.optimiser, self.lr, self.steps = graph, optimiser, optimiser.lr, 0
-        gradients = graph._derivative.gradients
+        ranks, self._exchange = Ranks(comm), None
+        if ranks.size > 1:
+            self._exchange = Exchange(graph, ranks, {"the optimiser": _settings(optimiser)})
+        gradients = (self._exchange.derivative if self._exchange else graph._derivative).gradients
         if not gradients:
             raise GraphError("the graph has no trainable weights")
         if unknown := [name for name in optimiser.per_tensor if name not in gradients]:
@@ -71,6 +82,7 @@ class Trainer:
         self._scalars: dict[tuple[Optimiser, DType], _Scalars] = {}
         self._held: dict[Node, Array] = {}
         self._updates: dict[Node, Node] = {}
+        self._touched: dict[str, Node] = {}
         weights = [graph._weights[name] for name in gradients]
         parts = [self._part(weight, gradients[weight.name]) for weight in weights]
         clipped = [Tensor(gradient) for _, gradient in parts]
@@ -78,21 +90,39 @@ class Trainer:
             clipped = clip_by_global_norm(clipped, optimiser.clip_norm)
         for weight, (ids, _), gradient in zip(weights, parts, clipped, strict=True):
             self._add_update(weight, ids, gradient._node)
+        if self._exchange:
+            self._held |= self._exchange.allocate()
+            self._follow_first_rank(self._exchange)
 
     def step(self, batch: Batch, lr: float | None = None) -> float:
         """Update the weights in one native call, and return the loss from before the update.
 
         A batch that is refused leaves the weights and the optimiser's state as they were.
+        With `comm`, every rank passes the same whole batch, and computes its share of it.
         """
+        if self._exchange:
+            return self._shared_step(self._exchange, batch, lr, None, whole=True)
         self._prepare(lr)
         loss = self._step(batch)[0]
         self.steps += 1
         return float(loss)
 
+    def step_share(self, share: Batch, lr: float | None = None, total: int | None = None) -> float:
+        """`step` on the batch that the ranks' shares make together. Some may be empty.
+
+        `total`, the size of that batch, saves a message. Give it on every rank or on none.
+        """
+        if self._exchange:
+            return self._shared_step(self._exchange, share, lr, total, whole=False)
+        return self.step(share, lr)
+
     def plan(self, batch: Batch | int | None = None) -> Plan:
-        """The kernels of `step`. `batch` is as for `Graph.plan`."""
+        """The kernels of `step`, or with `comm` those before the all-reduce.
+
+        `batch` is as for `Graph.plan`.
+        """
         self._prepare(None)
-        return self._step.plan(batch)
+        return (self._exchange.backward if self._exchange else self._step).plan(batch)
 
     def get_state(self, *, copy: bool = True) -> dict[str, dict[str, Array]]:
         """The optimiser's tensors, as in `state["momentum"]["l0w"]`.
@@ -120,18 +150,36 @@ class Trainer:
             for name, array in arrays.items():
                 self._slots[slot][name][...] = array
         self.steps = int(steps)
+        if self._exchange:
+            self._exchange.note_assignment()
 
-    def _prepare(self, lr: float | None) -> None:
+    def _shared_step(
+        self, exchange: Exchange, batch: Batch, lr: float | None, total: int | None, whole: bool
+    ) -> float:
+        while (loss := exchange.reduce(batch, total, whole, lambda: self._prepare(lr))) is None:
+            self._follow_first_rank(exchange)
+        self._step({})
+        self.steps += 1
+        return loss
+
+    def _follow_first_rank(self, exchange: Exchange) -> None:
+        exchange.broadcast([array for slot in self._slots.values() for array in slot.values()])
+        self.steps = exchange.ranks.on_first(lambda: self.steps)
+
+    def _prepare(self, lr: float | None) -> float:
         lr = self.lr if lr is None else lr
         if not is_amount(lr):
             raise InputError(f"the learning rate must be a finite number, 0 or more, not {lr!r}")
         for scalars in self._scalars.values():
             scalars.set(self.steps + 1, lr)
+        return lr
 
     @cached_property
     def _step(self) -> Entry:
-        graph, (loss, _, rules) = self.graph, self.graph._derivative
-        held = graph._held() | self._held
+        graph, held = self.graph, self.graph._held() | self._held
+        if self._exchange:  # the optimiser alone
+            return Entry({}, held, {}, graph._options, self._updates)
+        loss, _, rules = graph._derivative
         return Entry(graph._inputs, held, {"loss": loss}, graph._options, self._updates, rules)
 
     def _hold(self, title: str, shape: tuple[int, ...], dtype: DType) -> Node:
@@ -142,7 +190,12 @@ class Trainer:
     def _part(self, weight: Weight, gradient: Node) -> tuple[Node | None, Node]:
         """The rows to update, or None for all, and their gradient."""
         sparse = self.optimiser.for_tensor(weight.name).sparse
-        if not (sparse and (lookups := self._lookups(weight.name, gradient))):
+        lookups = self._lookups(weight.name, gradient) if sparse else []
+        if self._exchange:
+            if lookups:
+                self._touched[weight.name] = self._exchange.touched(weight.name, lookups)
+            return None, self._exchange.summed(f"gradient of {weight.name}", gradient)
+        if not lookups:
             return None, gradient
         owners = self._hold(f"row owners of {weight.name}", weight.shape[:1], dtypes.int32)
         ids, gradient, self._updates[owners] = touched_rows(lookups, owners)
@@ -163,6 +216,8 @@ class Trainer:
             new = [ops.ScatterSet(masked=True)(table, ids, rows) for table, rows in pairs]
         else:
             new = _next_values(state, gradient, self._scalars[key])
+        if touched := self._touched.get(weight.name):
+            new = [ops.where(touched, *pair) for pair in zip(new, state, strict=True)]
         self._updates.update(zip(state, new, strict=True))
 
     def _lookups(self, name: str, gradient: Node) -> list[Lookup]:
@@ -173,6 +228,11 @@ class Trainer:
                 f"up its rows, as in `sparse_input @ weight`"
             )
         return lookups
+
+
+def _settings(optimiser: Optimiser) -> str:
+    """As text. A subclass may hold objects whose addresses differ from process to process."""
+    return re.sub(r" at 0x\w+", "", repr(optimiser))
 
 
 def _next_values(state: list[Node], gradient: Node, scalars: _Scalars) -> list[Node]:

@@ -124,6 +124,7 @@ class Model:
         *,
         device: str = "cpu",
         threads: int | None = None,
+        comm: Any = None,
     ) -> None:
         recipe = recipe or Recipe()
         b = tw.GraphBuilder(seed=recipe.seed)
@@ -134,7 +135,8 @@ class Model:
         settings = dict(recipe.optimiser.per_tensor)
         for name, limits in network.weight_limits.items():
             settings[name] = {"weight_limits": limits, **settings.get(name, {})}
-        self.trainer = tw.Trainer(self.graph, replace(recipe.optimiser, per_tensor=settings))
+        optimiser = replace(recipe.optimiser, per_tensor=settings)
+        self.trainer = tw.Trainer(self.graph, optimiser, comm=comm)
 
     def batch(self, records: Array, wdl: float = USUAL_WDL) -> dict[str, Array]:
         """The graph's inputs for an array of `RECORD`, with `wdl` as the result's weight."""

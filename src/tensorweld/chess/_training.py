@@ -8,11 +8,13 @@ import signal
 import threading
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from tensorweld._train.ranks import Ranks
 
 from ._checkpoints import INDEX, Checkpoint, LogRow, load_checkpoint, save_checkpoint
 from ._display import Display
@@ -50,6 +52,7 @@ def train(
     device: str = "cpu",
     threads: int | None = None,
     quiet: bool = False,
+    comm: Any = None,
 ) -> TrainingResult:
     """Train `network`, and write checkpoints to `out/<name>-<superbatch>`, with a log and a plot.
 
@@ -63,25 +66,28 @@ def train(
         overwrite: delete the checkpoints of an earlier run of this name.
         bullet_state: put bullet's `optimiser_state` in each checkpoint as well.
         quiet: print nothing.
+        comm: an mpi4py communicator whose ranks share each batch. Rank 0 prints and saves.
     """
     if resume and overwrite:
         raise ChessError("resume and overwrite contradict each other; choose one")
     recipe, folder = recipe or Recipe(), RunFolder(Path(out), network.name)
-    model = Model(network, recipe, device=device, threads=threads)
-    run = _Run(network, recipe, model, _dataset(data, recipe.seed), folder, bullet_state, quiet)
+    model, ranks = Model(network, recipe, device=device, threads=threads, comm=comm), Ranks(comm)
+    data = _dataset(data, recipe.seed)
+    run = _Run(network, recipe, model, data, folder, bullet_state, quiet or ranks.rank > 0, ranks)
     if validation is not None:
         run.hold_out(_dataset(validation, recipe.seed))
-    with folder.claimed(), run.display:
-        if (earlier := folder.places()) and not (resume or overwrite):
+    with ExitStack() as claim, run.display:
+        ranks.on_first(claim.enter_context, folder.claimed())
+        if (earlier := ranks.on_first(folder.places)) and not (resume or overwrite):
             raise FileExistsError(
                 f"{folder.checkpoint(earlier[0])} is from an earlier run; continue it with "
                 "--resume, replace it with --overwrite, or choose another folder with --out"
             )
-        if resume and (newest := folder.newest()):
+        if resume and (newest := ranks.on_first(folder.newest)):
             run.restore(*newest)
             del newest
         elif start_from is not None:
-            _start_from(Path(start_from), model)
+            ranks.on_first(_start_from, Path(start_from), model)
         last = run.finish(replacing=overwrite)
     return TrainingResult(last, run.log, model)
 
@@ -96,9 +102,10 @@ class _Run:
         folder: RunFolder,
         bullet_state: bool,
         quiet: bool,
+        ranks: Ranks,
     ) -> None:
         self.network, self.recipe, self.model, self.data = network, recipe, model, data
-        self.folder, self.bullet_state = folder, bullet_state
+        self.folder, self.bullet_state, self.ranks = folder, bullet_state, ranks
         self.timetable = Timetable(recipe, data)
         self.display = Display(self.timetable, recipe.batch_size, quiet)
         self.settings = describe_run(network, recipe, self.timetable) | {"validation": "None"}
@@ -126,21 +133,23 @@ class _Run:
     def finish(self, replacing: bool) -> Path:
         size, buffer_size = self.recipe.batch_size, self.recipe.buffer_size
         with Stream(self.data, size, buffer_size=buffer_size, position=self.position) as stream:
+            self.ranks.require_same(self.settings | stream.position["settings"])
             if self.steps == self.timetable.steps:
                 self.display.say(f"{self.saved} has finished already; there is nothing to do")
             else:
-                self._announce()
+                self.ranks.on_first(self._announce)
                 self._train(stream, replacing)
                 self.display.say(str(stream.counts))
-        self.folder.remove_interruptions(before=(self.timetable.last, 0))
+        self.ranks.on_first(self.folder.remove_interruptions, before=(self.timetable.last, 0))
         return self.folder.checkpoint((self.timetable.last, 0))
 
     def _announce(self) -> None:
         graph, timetable = self.model.graph, self.timetable
         count = sum(map(math.prod, graph.weight_shapes.values()))
         chosen = " (from the data's size)" if self.recipe.batches is None else ""
+        ranks = f", {self.ranks.size} ranks" if self.ranks.size > 1 else ""
         self.display.say(
-            f"training {self.network.name} ({count:,} weights) on {graph.device}: "
+            f"training {self.network.name} ({count:,} weights) on {graph.device}{ranks}: "
             f"{timetable.last:,} superbatches of {timetable.batches:,} batches{chosen} of "
             f"{self.recipe.batch_size:,} positions, lr {self.settings['lr']}, "
             f"wdl {self.settings['wdl']}"
@@ -161,16 +170,18 @@ class _Run:
                 self._step(stream)
                 if self.steps == first + 1:  # compiled, and the data and settings have worked
                     self.display.start_clock(self.steps, stream.waited)
-                    self.folder.remove(self.folder.places() if replacing else [])
+                    earlier = self.ranks.on_first(self.folder.places) if replacing else []
+                    self.ranks.on_first(self.folder.remove, earlier)
                 done, batch = divmod(self.steps, self.timetable.batches)
                 if batch:
                     self.display.batch(self.steps, stream.waited, self.loss_sum / batch)
                 else:
                     self._end_superbatch(stream)
-                stopping = interrupted.is_set() and self.steps < self.timetable.steps
+                asked = self.ranks.total(interrupted.is_set())  # a signal may reach only one rank
+                stopping = asked and self.steps < self.timetable.steps
                 due = done % self.recipe.save_every == 0 or done == self.timetable.last
                 if stopping or (due and not batch):
-                    self._save(stream)
+                    self.saved = self.ranks.on_first(self._save, stream)
                 if stopping:
                     self.display.say("interrupted; the same command with --resume goes on")
                     raise KeyboardInterrupt
@@ -179,7 +190,9 @@ class _Run:
 
     def _step(self, stream: Stream) -> None:
         lr, wdl = self.timetable.at(self.steps)
-        loss = self.model.trainer.step(self.model.batch(next(stream), wdl), lr)
+        records = next(stream)
+        share = self.model.batch(records[self.ranks.share(len(records))], wdl)
+        loss = self.model.trainer.step_share(share, lr, len(records))
         self.steps += 1
         if not math.isfinite(loss):
             raise self._diverged(f"the loss is not finite ({loss})")
@@ -193,20 +206,19 @@ class _Run:
             LogRow(self.steps // batches, positions, lr, wdl, loss, self._validate(wdl))
         )
         self.loss_sum = 0.0
-        self.folder.write_log(self.log)
+        self.ranks.on_first(self.folder.write_log, self.log)
         self.display.superbatch(self.log[-1], pace)
 
     def _validate(self, wdl: float) -> float | None:
         if self.held_out is None:
             return None
         size = max(self.recipe.batch_size, 4096)
-        parts = (
-            self.held_out[start : start + size] for start in range(0, len(self.held_out), size)
-        )
+        starts = range(0, len(self.held_out), size)[self.ranks.rank :: self.ranks.size]
+        parts = (self.held_out[start : start + size] for start in starts)
         losses = (self.model.graph.loss(self.model.batch(part, wdl)) * len(part) for part in parts)
-        return sum(losses) / len(self.held_out)
+        return self.ranks.total(sum(losses)) / len(self.held_out)
 
-    def _save(self, stream: Stream) -> None:
+    def _save(self, stream: Stream) -> Path:
         weights, trainer = self.model.graph.get_weights(copy=False), self.model.trainer
         state, place = trainer.get_state(copy=False), divmod(self.steps, self.timetable.batches)
         for noun, arrays in {"value": weights, **state}.items():
@@ -220,9 +232,9 @@ class _Run:
         facts = trainer.steps, self.steps, self.loss_sum, self.log, self.settings, stream.position
         self.folder.make_way(path)
         save_checkpoint(path, Checkpoint(weights, state, *facts), export, self.bullet_state)
-        self.saved = path
         self.folder.remove_interruptions(before=place)
         self.display.say(f"saved {path}")
+        return path
 
     def _diverged(self, symptom: str) -> DivergedError:
         done, batch = divmod(self.steps - 1, self.timetable.batches)

@@ -1,0 +1,100 @@
+"""Agreement among the processes of an MPI job. With no communicator there is one, and no MPI."""
+
+from __future__ import annotations
+
+import functools
+import pickle
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+from tensorweld._core.errors import InputError
+
+_T = TypeVar("_T")
+_P = ParamSpec("_P")
+
+
+class Ranks:
+    """Every method but `share` is collective: all ranks call it, in the same order."""
+
+    def __init__(self, comm: Any = None) -> None:
+        self.comm, self.rank, self.size = comm, 0, 1
+        if comm is not None:
+            mpi = sys.modules.get("mpi4py.MPI")
+            if mpi is None or not isinstance(comm, mpi.Intracomm) or not comm:
+                raise InputError(
+                    f"comm must be an mpi4py communicator such as MPI.COMM_WORLD, not {comm!r}"
+                )
+            self.rank, self.size = comm.rank, comm.size
+        if self.size > 1:
+            _abort_if_uncaught()
+
+    def share(self, count: int) -> slice:
+        """This rank's part of `count` things. The parts differ in size by one at most."""
+        return slice(*(-(-count * n // self.size) for n in (self.rank, self.rank + 1)))
+
+    def total(self, value: float) -> float:
+        if self.size == 1:
+            return value
+        result = np.zeros(1)
+        self.comm.Allreduce(np.array([value], float), result)
+        return float(result[0])
+
+    def on_first(self, action: Callable[_P, _T], *args: _P.args, **options: _P.kwargs) -> _T:
+        """Run `action` on rank 0 alone. Every rank gets its result, or raises its error."""
+        if self.size == 1:
+            return action(*args, **options)
+        from mpi4py.util import pkl5  # it sends arrays of any size, and does not copy them
+
+        result, error = None, None
+        try:
+            result = None if self.rank else action(*args, **options)
+        except Exception as caught:
+            error = caught
+        theirs, failure = pkl5.Intracomm(self.comm).bcast((result, _portable(error)))
+        if failure:
+            raise error or failure
+        return theirs if self.rank else result  # type: ignore[return-value]
+
+    def raise_together(self, error: Exception | None) -> None:
+        """If any rank has an error, raise one on all of them."""
+        for rank, failure in enumerate(self.comm.allgather(_portable(error))):
+            if failure:
+                failure.add_note(f"This happened on rank {rank}.")
+                raise error or failure
+
+    def require_same(self, facts: Mapping[str, object]) -> None:
+        if self.size == 1:
+            return
+        first, *others = self.comm.allgather(facts)
+        for rank, theirs in enumerate(others, 1):
+            for name in {**first, **theirs}:
+                if first.get(name) != theirs.get(name):
+                    raise InputError(
+                        f"the ranks must agree on {name}, but rank 0 has {first.get(name)} and "
+                        f"rank {rank} has {theirs.get(name)}"
+                    )
+
+
+def _portable(error: Exception | None) -> Exception | None:
+    """`error`, or its words if it would not survive the journey."""
+    try:
+        return pickle.loads(pickle.dumps(error))  # type: ignore[no-any-return]
+    except Exception:
+        return RuntimeError(f"{type(error).__name__}: {error}")
+
+
+@functools.cache
+def _abort_if_uncaught() -> None:
+    """A rank that just exits would wait in MPI's clean-up for the others, and they for it."""
+    from mpi4py.run import set_abort_status
+
+    show = sys.excepthook
+
+    def hook(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
+        set_abort_status(error)
+        show(kind, error, traceback)
+
+    sys.excepthook = hook
