@@ -161,13 +161,11 @@ class _Blocking:
         return 4 if steps <= 8 and not self._transposes(axis) else 2 if steps <= 64 else 1
 
     def _scatters(self) -> bool:
-        """Whether the stage adds one value to several rows, and so should hold it in registers."""
+        """Whether the stage adds one row to several, and so should hold it in registers."""
         (store, *others), axes = self.stage.stores, self.stage.axes
-        return (
-            bool(lookups(store.offset))
-            and not others
-            and not store.value.variables.issuperset(axes)
-        )
+        rows = [load for load in self.stage.loads if axes[-1] in load.variables]
+        reused = not any(load.variables.issuperset(axes) for load in rows)
+        return bool(lookups(store.offset)) and not others and reused
 
     def _transposes(self, axis: Var) -> bool:
         loads = (x for x in self.stage.loads if not lookups(x.offset))
