@@ -30,7 +30,7 @@ def cnn() -> nn.Module:
     return nn.Sequential(*first, *second, nn.flatten, nn.Linear(64 * 7 * 7, 10))
 
 
-NETWORKS = {"mlp": (mlp, 5), "cnn": (cnn, 2)}  # with their epochs
+NETWORKS = {"mlp": (mlp, 5), "cnn": (cnn, 3)}  # with their epochs
 
 
 def read_idx(path: Path) -> np.ndarray:

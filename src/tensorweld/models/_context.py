@@ -49,11 +49,6 @@ class Programs:
         self.many = tw.jit(layers, donate_argnames="caches", dynamic_axes=sizes | rows, **where)
         self.all_logits = tw.jit(logits, dynamic_axes=rows, **where)
         self.last_logits = tw.jit(lambda x: logits(x[-1]), dynamic_axes=rows, **where)
-        self.grown = tw.jit(_grown, dynamic_axes={0: {1: "capacity"}, 1: {0: "more"}}, **where)
-
-
-def _grown(cache: tw.Tensor, more: Any) -> tw.Tensor:
-    return tw.pad(cache, ((0, 0), (0, more.shape[0]), (0, 0)))
 
 
 def _size(count: int) -> Any:
@@ -84,12 +79,18 @@ class Context:
         """Append one chunk of tokens, and return what the last layer makes of each."""
         programs = self._programs
         if (lacking := self.length + len(ids) - self._capacity) > 0:
-            more = _size(max(lacking, self._capacity))
-            self._caches = tw.tree.map(lambda cache: programs.grown(cache, more), self._caches)
-            self._capacity += len(more)
+            self._grow(max(lacking, self._capacity))
         x: tw.Tensor = programs.embed(np.array(ids, np.int64))
         run, past = programs.one if len(ids) == 1 else programs.many, _size(self.length)
         for n, weights in enumerate(programs.weights):
             x, self._caches[n] = run(x, self._caches[n], past, weights)
         self.length += len(ids)
         return x
+
+    def _grow(self, more: int) -> None:
+        def longer(cache: tw.Tensor) -> tw.Tensor:  # on the host, so that nothing is compiled
+            padded = np.pad(np.asarray(cache, copy=False), ((0, 0), (0, more), (0, 0)))
+            return tw.asarray(padded, device=self._programs.device)
+
+        self._caches = tw.tree.map(longer, self._caches)
+        self._capacity += more

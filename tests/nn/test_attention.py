@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import tensorweld as tw
+from tensorweld import nn
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def causal_by_numpy(q, k, v):
+    k, v = (np.repeat(x, len(q) // len(k), axis=0).astype(np.float64) for x in (k, v))
+    scores = q @ k.mT / np.sqrt(q.shape[-1])
+    weights = np.exp(scores) * np.tri(*scores.shape[1:], k.shape[1] - q.shape[1])
+    return weights / weights.sum(-1, keepdims=True) @ v
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(1, 9), (5, 9), (150, 333)])
+def test_causal_queries_stand_at_the_end(queries, keys):
+    q, (k, v) = normal(4, queries, 16), normal(2, 2, keys, 16, seed=1)
+    found = tw.jit(lambda *xs: nn.attention(*xs, causal=True))(q, k, v)
+    assert_allclose(np.asarray(found), causal_by_numpy(q, k, v), atol=1e-5)
+
+
+def test_rotary_is_a_complex_product():
+    x, positions = normal(2, 3, 8), np.array([0, 7, 50])
+    turned = (x[..., :4] + 1j * x[..., 4:]) * np.exp(1j * positions[:, None] / [1, 3, 9, 27])
+    expected = np.concatenate([turned.real, turned.imag], axis=-1)
+    assert_allclose(np.asarray(nn.rotary(x, positions, 81)), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["size", "tensor"])
+def test_a_cache_gives_what_the_whole_sequence_gives(kind):
+    layer, x, traces = nn.MultiHeadAttention(16, 4, 2, rotary=100), normal(2, 9, 16), []
+
+    @tw.jit(donate_argnames="cache", dynamic_axes={"x": {1: "new"}, "past": {0: "past"}})
+    def extend(x, cache, past, start):
+        traces.append(None)
+        return layer.extend(x, cache, past.shape[0] if kind == "size" else start)
+
+    cache, parts = layer.cache(10, [2]), []
+    for start, stop in [(0, 4), (4, 5), (5, 6), (6, 9)]:
+        y, cache = extend(x[:, start:stop], cache, np.empty((start, 0)), start)
+        parts.append(np.asarray(y))
+    assert_allclose(np.concatenate(parts, 1), np.asarray(layer(x, causal=True)), atol=1e-5)
+    assert len(traces) == 1
+    with pytest.raises(tw.TensorweldError, match=r"position in the cache|reaches outside"):
+        extend(x[:, :2], cache, np.empty((9, 0)), 9)
+
+
+@pytest.mark.parametrize("run_time", [False, True])
+@pytest.mark.parametrize("causal", [False, True])
+def test_memory_grows_linearly(causal, run_time):
+    axes = {n: {1: "length"} for n in range(3)} if run_time else {}
+    run = tw.jit(lambda q, k, v: nn.attention(q, k, v, causal=causal), dynamic_axes=axes, threads=2)
+
+    def held(length):
+        plan = run.plan(*(tw.ShapeDtypeStruct((n, length, 64), tw.float32) for n in (4, 2, 2)))
+        return plan.scratch_bytes + plan.workspace_bytes
+
+    assert held(16384) <= 4.5 * held(4096)
