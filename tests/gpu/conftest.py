@@ -1,0 +1,14 @@
+import pytest
+
+from gpu.machines import opened
+
+
+@pytest.fixture(params=["webgpu", "shim", "cuda"])
+def device(request):
+    """Each back end. On a Mac, `webgpu` is Metal."""
+    return opened(request.param)
+
+
+@pytest.fixture(params=["webgpu", "least", "shim", "cuda"])
+def any_device(request):
+    return opened(request.param)

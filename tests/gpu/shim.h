@@ -1,0 +1,116 @@
+// Runs CUDA source on one CPU thread. Where a kernel can wait for or race with its neighbours,
+// each GPU thread is a fibre. Threads and blocks run backwards, to upset code that counts on order.
+#include <math.h>
+#include <string.h>
+#include <ucontext.h>
+
+#include <utility>
+
+#define __global__
+#define __shared__ static
+#define __launch_bounds__(n)
+
+namespace shim {
+enum State { READY, WAITING, DONE };
+constexpr int MOST = 1024, STACK = 64 << 10;
+static ucontext_t scheduler, fibres[MOST];
+static State states[MOST];
+static char stacks[MOST][STACK];
+static void (*body)(void**);
+static void** parameters;
+}  // namespace shim
+
+static struct { unsigned x; } threadIdx, blockIdx;
+
+static void pause_as(shim::State state) {
+  shim::states[threadIdx.x] = state;
+  swapcontext(&shim::fibres[threadIdx.x], &shim::scheduler);
+}
+static void __syncthreads() { pause_as(shim::WAITING); }
+
+template <class To, class From> To bits(From x) { To y; memcpy(&y, &x, sizeof y); return y; }
+static float __uint_as_float(unsigned x) { return bits<float>(x); }
+static unsigned __float_as_uint(float x) { return bits<unsigned>(x); }
+static double __longlong_as_double(long long x) { return bits<double>(x); }
+static long long __double_as_longlong(double x) { return bits<long long>(x); }
+#define __popc __builtin_popcount
+#define __popcll __builtin_popcountll
+
+template <class T> T atomicAdd(T* p, T x) { T old = *p; *p = old + x; return old; }
+template <class T> T atomicMax(T* p, T x) { T old = *p; *p = old < x ? x : old; return old; }
+template <class T> T atomicMin(T* p, T x) { T old = *p; *p = x < old ? x : old; return old; }
+template <class T> T atomicCAS(T* p, T expected, T x) {
+  pause_as(shim::READY);  // the others get in between this thread's load and its swap
+  T old = *p;
+  if (old == expected) *p = x;
+  return old;
+}
+
+// mma.m16n8k8 on tf32, with the fragments that the PTX manual gives to each lane of a warp.
+static void mma(float& c0, float& c1, float& c2, float& c3, float a0, float a1, float a2, float a3,
+                float b0, float b1) {
+  static float left[32][16][8], right[32][8][8];
+  auto tf32 = [](float x) { return bits<float>((bits<unsigned>(x) + 0x1000) & ~0x1fffu); };
+  auto a = left[threadIdx.x / 32];
+  auto b = right[threadIdx.x / 32];
+  int group = threadIdx.x % 32 / 4, member = threadIdx.x % 4;
+  a[group][member] = tf32(a0), a[group + 8][member] = tf32(a1);
+  a[group][member + 4] = tf32(a2), a[group + 8][member + 4] = tf32(a3);
+  b[member][group] = tf32(b0), b[member + 4][group] = tf32(b1);
+  __syncthreads();
+  for (int k = 0; k < 8; k++) {
+    c0 += a[group][k] * b[k][2 * member], c1 += a[group][k] * b[k][2 * member + 1];
+    c2 += a[group + 8][k] * b[k][2 * member], c3 += a[group + 8][k] * b[k][2 * member + 1];
+  }
+  __syncthreads();
+}
+
+namespace shim {
+template <class... Ts, size_t... N>
+void unpack(void (*kernel)(Ts...), void** given, std::index_sequence<N...>) {
+  kernel(*(Ts*)given[N]...);
+}
+template <class... Ts> void call(void (*kernel)(Ts...), void** given) {
+  unpack(kernel, given, std::index_sequence_for<Ts...>());
+}
+
+static void fibre() {
+  body(parameters);
+  states[threadIdx.x] = DONE;
+}
+
+// False if some threads left the kernel while others stood at a barrier.
+static bool run_block(unsigned threads) {
+  for (unsigned n = 0; n < threads; n++) {
+    if (!fibres[n].uc_link) getcontext(&fibres[n]);
+    fibres[n].uc_stack = {stacks[n], 0, STACK};
+    fibres[n].uc_link = &scheduler;
+    makecontext(&fibres[n], fibre, 0);
+    states[n] = READY;
+  }
+  for (;;) {
+    unsigned counts[3] = {};
+    for (threadIdx.x = threads; threadIdx.x--;) {
+      if (states[threadIdx.x] == READY) swapcontext(&scheduler, &fibres[threadIdx.x]);
+      counts[states[threadIdx.x]]++;
+    }
+    if (counts[READY]) continue;
+    if (counts[DONE]) return counts[DONE] == threads;
+    for (unsigned n = 0; n < threads; n++) states[n] = READY;
+  }
+}
+
+static int launch(void (*entry)(void**), void** given, unsigned blocks, unsigned threads, bool pauses) {
+  body = entry, parameters = given;
+  for (blockIdx.x = blocks; blockIdx.x--;) {
+    if (pauses && !run_block(threads)) return 1;
+    for (threadIdx.x = threads; !pauses && threadIdx.x--;) entry(given);
+  }
+  return 0;
+}
+}  // namespace shim
+
+#define LAUNCHER(name, pauses)                                                         \
+  extern "C" int launch_##name(void** given, unsigned blocks, unsigned threads) {      \
+    return shim::launch([](void** x) { shim::call(name, x); }, given, blocks, threads, pauses); \
+  }
