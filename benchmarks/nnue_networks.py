@@ -104,11 +104,16 @@ def fused_step(net: str, weights: Arrays, inputs: Arrays) -> Step:
     return lambda: step(*(ctypes.c_void_p(x.ctypes.data) for x in arrays), len(arrays[-1]))
 
 
-def torch_step(net: str, weights: Arrays, inputs: Arrays, compiled: bool) -> Step:
+def torch_step(
+    net: str, weights: Arrays, inputs: Arrays, compiled: bool, device: str = "cpu"
+) -> Step:
     import torch
 
-    p = {name: torch.tensor(value, requires_grad=True) for name, value in weights.items()}
-    x = {name: torch.tensor(value) for name, value in inputs.items()}
+    p = {
+        name: torch.tensor(value, device=device, requires_grad=True)
+        for name, value in weights.items()
+    }
+    x = {name: torch.tensor(value, device=device) for name, value in inputs.items()}
     bags = []
     for ids in (x["stm"], x["ntm"]):  # ragged lists are embedding_bag's fastest form
         counts = (ids >= 0).sum(1)
@@ -122,7 +127,7 @@ def torch_step(net: str, weights: Arrays, inputs: Arrays, compiled: bool) -> Ste
         for depth, name in enumerate(list(LAYERS[net])[1:]):
             h = (h.clip(0, 1) ** 2 if depth else h) @ p[name + "w"] + p[name + "b"]
             if net != "small":
-                h = h.view(len(h), 8, -1)[torch.arange(len(h)), x["bucket"].long()]
+                h = h.view(len(h), 8, -1)[torch.arange(len(h), device=device), x["bucket"].long()]
         return ((h.sigmoid() - x["target"]) ** 2).mean()
 
     forward = torch.compile(loss_of) if compiled else loss_of

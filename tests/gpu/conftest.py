@@ -1,5 +1,4 @@
 import pytest
-
 from gpu.machines import opened
 
 

@@ -18,7 +18,6 @@ from pathlib import Path
 
 import numpy as np
 from cuda.bindings import driver
-
 from fuzz.guards import guarded_bytes
 
 STATUS = driver.CUresult
@@ -50,7 +49,8 @@ def build(source, path):
         for name, _, body in KERNEL.findall(source)
     ]
     path.with_suffix(".cc").write_text("\n".join([source, *launchers]))
-    flags = "-std=c++17 -Og -shared -fPIC -w -ffp-contract=off -fno-strict-aliasing".split()
+    flags = ["-std=c++17", "-Og", "-shared", "-fPIC", "-w", "-ffp-contract=off"]
+    flags += ["-fno-strict-aliasing", "-U_FORTIFY_SOURCE"]  # which forbids jumps between stacks
     header = Path(__file__).with_name("shim.h")
     command = ["g++", *flags, "-include", header, path.with_suffix(".cc"), "-o", path]
     done = subprocess.run(command, capture_output=True, text=True)
@@ -74,21 +74,23 @@ def check_against_bindings(name, arguments, results):
     real = getattr(driver, name)
     signature = real.__doc__.splitlines()[0]
     assert len(arguments) == signature.count(",") + ("()" not in signature), signature
-    returns = inspect.getdoc(real).split("Returns\n-------\n")[1].split("\n\n")[0].splitlines()
-    assert len([line for line in returns if line[0] != " "]) == 1 + len(results), name
+    returns = inspect.getdoc(real).partition("Returns\n-------\n")[2].partition("\n\n")[0]
+    assert len(re.findall(r"^\w+ : ", returns, re.MULTILINE)) == len(results), name
     if has_no_driver():  # the bindings convert every argument before they look for the library
         with contextlib.suppress(RuntimeError):
             real(*arguments)
 
 
 class MockDriver:
-    def __init__(self, capacity=1 << 30, hasty=False, architecture=90, count=1, version=13000):
+    def __init__(
+        self, capacity=1 << 30, hasty=False, architecture=90, count=1, version=13000, failing=None
+    ):
         self.capacity, self.hasty, self.count, self.version = capacity, hasty, count, version
         self.attributes = ATTRIBUTES | {
             "COMPUTE_CAPABILITY_MAJOR": architecture // 10,
             "COMPUTE_CAPABILITY_MINOR": architecture % 10,
         }
-        self.calls, self.failures, self.checked = Counter(), {}, set()
+        self.calls, self.failing, self.checked = Counter(), failing, set()
         self.memory, self.pinned, self.objects, self.streams = {}, {}, {}, {}
         self.serials, self.computing = itertools.count(1), set()
         self.contexts, self.captured = 0, None
@@ -102,8 +104,9 @@ class MockDriver:
             self.calls[name] += 1
             assert self.contexts or NO_CONTEXT_NEEDED.match(name), f"{name} without a context"
             assert self.captured is None or name in WHILE_CAPTURING, f"{name} during a capture"
-            if name in self.failures:
-                return self.failures.pop(name), None
+            if name == self.failing:
+                self.captured = None if name == "cuStreamEndCapture" else self.captured
+                return STATUS.CUDA_ERROR_UNKNOWN, None
             try:
                 result = method(*arguments)
             except Refused as refusal:
@@ -237,18 +240,24 @@ class MockDriver:
 
     def _ModuleLoadData(self, image):
         path = Path(ctypes.string_at(image).decode())
-        counts = {x[0]: x[1].count(",") + 1 for x in KERNEL.findall(path.with_suffix(".cc").read_text())}
+        counts = {
+            x[0]: x[1].count(",") + 1 for x in KERNEL.findall(path.with_suffix(".cc").read_text())
+        }
         return self._new(driver.CUmodule, (ctypes.CDLL(str(path)), counts))
 
     def _ModuleGetFunction(self, module, name):
         library, counts = self._get(driver.CUmodule, module)
-        return self._new(driver.CUfunction, (library[f"launch_{name.decode()}"], counts[name.decode()]))
+        return self._new(
+            driver.CUfunction, (library[f"launch_{name.decode()}"], counts[name.decode()])
+        )
 
     def _LaunchKernel(self, function, blocks, y, z, threads, ty, tz, shared, stream, given, extra):
         assert 0 < blocks < 2**31 and 0 < threads <= 1024 and (y, z, ty, tz) == (1, 1, 1, 1)
         launch, count = self._get(driver.CUfunction, function)
         places = (ctypes.POINTER(ctypes.c_uint64) * count).from_address(given)
-        values = np.array([place[0] for place in places], np.uint64)  # copied now, as the driver does
+        values = np.array(
+            [place[0] for place in places], np.uint64
+        )  # copied now, as the driver does
 
         def run():
             pointers = (ctypes.c_void_p * count)(*(values[n:].ctypes.data for n in range(count)))

@@ -1,6 +1,7 @@
 // Runs CUDA source on one CPU thread. Where a kernel can wait for or race with its neighbours,
 // each GPU thread is a fibre. Threads and blocks run backwards, to upset code that counts on order.
 #include <math.h>
+#include <setjmp.h>
 #include <string.h>
 #include <ucontext.h>
 
@@ -13,7 +14,8 @@
 namespace shim {
 enum State { READY, WAITING, DONE };
 constexpr int MOST = 1024, STACK = 64 << 10;
-static ucontext_t scheduler, fibres[MOST];
+static jmp_buf scheduler, fibres[MOST];  // swapcontext would make a system call at every switch
+static bool started[MOST];
 static State states[MOST];
 static char stacks[MOST][STACK];
 static void (*body)(void**);
@@ -24,7 +26,7 @@ static struct { unsigned x; } threadIdx, blockIdx;
 
 static void pause_as(shim::State state) {
   shim::states[threadIdx.x] = state;
-  swapcontext(&shim::fibres[threadIdx.x], &shim::scheduler);
+  if (!_setjmp(shim::fibres[threadIdx.x])) _longjmp(shim::scheduler, 1);
 }
 static void __syncthreads() { pause_as(shim::WAITING); }
 
@@ -75,23 +77,29 @@ template <class... Ts> void call(void (*kernel)(Ts...), void** given) {
 }
 
 static void fibre() {
-  body(parameters);
-  states[threadIdx.x] = DONE;
+  for (;;) {
+    body(parameters);
+    pause_as(DONE);
+  }
+}
+
+__attribute__((noinline)) static void resume(unsigned n) {
+  if (_setjmp(scheduler)) return;
+  if (std::exchange(started[n], true)) _longjmp(fibres[n], 1);
+  static ucontext_t first;
+  getcontext(&first);
+  first.uc_stack = {stacks[n], 0, STACK};
+  makecontext(&first, fibre, 0);
+  setcontext(&first);
 }
 
 // False if some threads left the kernel while others stood at a barrier.
 static bool run_block(unsigned threads) {
-  for (unsigned n = 0; n < threads; n++) {
-    if (!fibres[n].uc_link) getcontext(&fibres[n]);
-    fibres[n].uc_stack = {stacks[n], 0, STACK};
-    fibres[n].uc_link = &scheduler;
-    makecontext(&fibres[n], fibre, 0);
-    states[n] = READY;
-  }
+  for (unsigned n = 0; n < threads; n++) states[n] = READY;
   for (;;) {
     unsigned counts[3] = {};
     for (threadIdx.x = threads; threadIdx.x--;) {
-      if (states[threadIdx.x] == READY) swapcontext(&scheduler, &fibres[threadIdx.x]);
+      if (states[threadIdx.x] == READY) resume(threadIdx.x);
       counts[states[threadIdx.x]]++;
     }
     if (counts[READY]) continue;

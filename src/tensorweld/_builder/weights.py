@@ -68,7 +68,7 @@ class Store:
 
 
 def handed_out(array: Array, copy: bool) -> Array:
-    result = array.copy() if copy else array.view()
+    result = array.copy() if copy else np.asarray(array).view()
     result.flags.writeable = copy
     return result
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tensorweld._functional.trees import flatten
-from tensorweld._tensor.evaluation import materialise
+from tensorweld._tensor.evaluation import settle
 from tensorweld._tensor.tensor import Tensor
 
 
@@ -15,5 +15,5 @@ def eval(*tensors: Any) -> Any:
     They may be nested in lists, tuples, dicts, dataclasses and modules. Returns its argument, or
     a tuple of several.
     """
-    materialise([leaf for leaf in flatten(tensors)[0] if isinstance(leaf, Tensor)])
+    settle([leaf for leaf in flatten(tensors)[0] if isinstance(leaf, Tensor)])
     return tensors[0] if len(tensors) == 1 else tensors

@@ -13,7 +13,7 @@ from tensorweld._graph import walk
 from tensorweld._graph.node import CLOCK, Node, Type
 from tensorweld._ops import View, data
 from tensorweld._runtime.executable import Executable, Options
-from tensorweld._tensor.evaluation import materialise
+from tensorweld._tensor.evaluation import settle
 from tensorweld._tensor.operands import Lazy
 from tensorweld._tensor.tensor import Tensor
 from tensorweld._tensor.tracing import Trace, parameters, refuse_leaked
@@ -90,7 +90,7 @@ def _with_closures_evaluated(outputs: Sequence[Node], start: int) -> list[Node]:
     order = walk.ordered(outputs)
     old = {x for x in order if x.requested < start and x.inputs and not isinstance(x.op, View)}
     captured = [x for x in walk.ordered(outputs, stop=old) if x in old]
-    arrays = materialise([Lazy(x) for x in captured])
+    arrays = settle([Lazy(x) for x in captured])
     stored = {x: data(array, x.device) for x, array in zip(captured, arrays, strict=True)}
     return walk.replace(outputs, stored)
 

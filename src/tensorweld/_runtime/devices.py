@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from tensorweld._core.dtypes import DType
+from tensorweld._core.dtypes import DType, as_dtype
 from tensorweld._core.errors import DeviceError
 from tensorweld._graph.program import Program, Runner
 
@@ -77,6 +77,11 @@ def gpu(name: str) -> Gpu:
 def lacking(device: str | None) -> frozenset[DType]:
     """The dtypes that a device cannot compute with."""
     return gpu(checked(device)).target.lacking if is_gpu(device) else frozenset()
+
+
+def default_dtype(usual: DType, device: str | None) -> DType:
+    """The dtype that Python's numbers get there: 32 bits wide where 64 are lacking."""
+    return as_dtype(f"{usual.kind}4") if usual in lacking(device) else usual
 
 
 def compiled(

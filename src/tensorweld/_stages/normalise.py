@@ -94,6 +94,8 @@ def normalise(program: Program) -> NormalProgram:
                 ops.cast(x, dtypes.float32) if x.dtype == node.dtype else x for x in node.inputs
             ]
             return ops.cast(op(*wide), node.dtype)
+        if isinstance(op, ops.ToDevice) and node.inputs[0].device not in (None, node.device):
+            return node  # without it, its readers would mix two devices
         if isinstance(op, ops.Elementwise) and op.cost:
             return node  # it stays whole while fusion decides what to store
         return op.decompose(node) or node

@@ -12,6 +12,7 @@ from tensorweld._core import dtypes
 from tensorweld._core.dtypes import DType, as_dtype
 from tensorweld._core.errors import ShapeError
 from tensorweld._core.index import Dim, Index, ceiling_divide, maximum
+from tensorweld._graph.node import Node
 from tensorweld._runtime import devices
 from tensorweld._tensor import operators
 from tensorweld._tensor.operands import (
@@ -34,6 +35,14 @@ def _optional(dtype: DTypeLike) -> DType | None:
     return None if dtype is None else as_dtype(dtype)
 
 
+def _node_for(obj: Any, dtype: DTypeLike, device: str | None) -> Node:
+    node = node_of(obj, _optional(dtype))
+    if device is None or dtype is not None or hasattr(obj, "dtype"):
+        return node
+    default = devices.default_dtype(node.dtype, device)
+    return node if default == node.dtype else node_of(obj, default)
+
+
 def asarray(
     obj: Any, /, *, dtype: DTypeLike = None, device: str | None = None, copy: bool | None = None
 ) -> Tensor:
@@ -43,7 +52,7 @@ def asarray(
     if isinstance(obj, np.ndarray):
         node = stored(obj, _optional(dtype), device and devices.checked(device))
     else:
-        node = placed(node_of(obj, _optional(dtype)), device)
+        node = placed(_node_for(obj, dtype, device), device)
     if copy is not False:
         return Tensor(node)
     if isinstance(obj, Tensor) and obj.dtype == node.dtype and device in (None, obj.device):
@@ -70,7 +79,7 @@ def full(
     shape: ShapeLike, fill_value: Operand, *, dtype: DTypeLike = None, device: str | None = None
 ) -> Tensor:
     """`fill_value` in every place."""
-    value = node_of(fill_value, _optional(dtype))
+    value = _node_for(fill_value, dtype, device)
     return Tensor(placed(ops.broadcast_to(value, as_shape(shape)), device))
 
 
@@ -134,7 +143,7 @@ def arange(
     else:
         count = max(math.ceil((float(stop) - float(start)) / step), 0)
     wide = dtypes.int64 if whole else dtypes.float64
-    dtype = wide if dtype is None else as_dtype(dtype)
+    dtype = devices.default_dtype(wide, device) if dtype is None else as_dtype(dtype)
     if whole and dtypes.is_integer(dtype) and isinstance(count, int) and count:
         for end in (start, start + (count - 1) * step):
             node_of(end, dtype)  # raises if it does not fit
@@ -170,7 +179,7 @@ def linspace(
     values = (position * (span / intervals) + first)._node
     if endpoint:
         values = operators.where(position == intervals, last, values)
-    dtype = ends[0].dtype if dtype is None else as_dtype(dtype)
+    dtype = devices.default_dtype(ends[0].dtype, device) if dtype is None else as_dtype(dtype)
     values = ops.Floor()(values) if dtypes.is_integer(dtype) else values
     return Tensor(placed(ops.cast(values, dtype), device))
 
@@ -191,7 +200,8 @@ def eye(
 ) -> Tensor:
     """Ones on diagonal `k`, and zeros elsewhere."""
     on = _diagonal(as_shape((n_rows, n_rows if n_cols is None else n_cols))) == as_dim(k)
-    return asarray(on, dtype=dtypes.float64 if dtype is None else dtype, device=device)
+    default = devices.default_dtype(dtypes.float64, device)
+    return asarray(on, dtype=default if dtype is None else dtype, device=device)
 
 
 def _triangle(name: str, x: Operand, keep: operators.Binary, k: Dim) -> Tensor:

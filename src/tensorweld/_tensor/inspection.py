@@ -134,18 +134,17 @@ class NamespaceInfo:
         return devices()
 
     def default_dtypes(self, *, device: str | None = None) -> dict[str, DType | None]:
-        registry.checked(device or registry.DEFAULT)
         return {
-            "real floating": dtypes.float64,
+            "real floating": registry.default_dtype(dtypes.float64, device),
             "complex floating": None,
-            "integral": dtypes.int64,
+            "integral": registry.default_dtype(dtypes.int64, device),
             "indexing": dtypes.int64,
         }
 
     def dtypes(self, *, device: str | None = None, kind: Any = None) -> dict[str, DType]:
         """The standard's dtypes by name. It has no names for the two half floats."""
-        registry.checked(device or registry.DEFAULT)
-        standard = [dtype for dtype in dtypes.NATIVE if not dtypes.is_half(dtype)]
+        lacking = registry.lacking(device)
+        standard = [x for x in dtypes.NATIVE if not dtypes.is_half(x) and x not in lacking]
         return {dtype.name: dtype for dtype in standard if kind is None or isdtype(dtype, kind)}
 
 

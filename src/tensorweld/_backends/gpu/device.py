@@ -64,6 +64,8 @@ class Gpu(ABC):
         self.name, self.target, self.description = target.name, target, description
         self._lock, self._process, self._depth = threading.RLock(), os.getpid(), 0
         self._released: deque[Block] = deque()  # finalisers add to it, and cannot take a lock
+        # Without these references, a block in a dead cycle would be finalised and then reused.
+        self._blocks: set[Block] = set()
         self._spare: dict[int, list[Block]] = defaultdict(list)
         self._spare_bytes = self._used_bytes = self._most_used = 0
         self._reserved: dict[Hashable, Block] = {}
@@ -100,6 +102,7 @@ class Gpu(ABC):
             self._spare_bytes -= size
         else:
             block = Block(self._create_reclaiming(size), size)
+            self._blocks.add(block)
         self._used_bytes += size
         self._most_used = max(self._most_used, self._used_bytes)
         return block
@@ -161,6 +164,7 @@ class Gpu(ABC):
         spare, self._spare, self._spare_bytes = self._spare, defaultdict(list), 0
         for blocks in spare.values():
             for block in blocks:
+                self._blocks.remove(block)
                 self._destroy(block.handle)
 
     def _current(self) -> AbstractContextManager[None]:

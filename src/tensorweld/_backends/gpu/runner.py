@@ -10,15 +10,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from tensorweld._backends.gpu.array import DeviceArray, bytes_of, room
 from tensorweld._backends.gpu.compile import Compilation, Layout
 from tensorweld._backends.gpu.device import ALIGNMENT, Dispatch, Gpu, Place, Recording
+from tensorweld._backends.gpu.on_host import without_host_part
+from tensorweld._backends.reference import evaluate
 from tensorweld._core.caching import cached_property
 from tensorweld._core.dtypes import DType
 from tensorweld._core.errors import DeviceError
 from tensorweld._core.index import known
 from tensorweld._graph.node import Sizes
 from tensorweld._graph.program import Program, Report
+from tensorweld._graph.walk import ordered
 from tensorweld._loops.gpu.builder import Shader
 from tensorweld._stages.expression import Buffer
 from tensorweld._stages.normalise import normalise
@@ -28,7 +33,10 @@ _PACKED_BYTES = 64 << 20  # host arguments beyond this are uploaded one by one
 
 class GpuRunner:
     def __init__(self, program: Program, gpu: Gpu, fast_math: bool = False) -> None:
+        program, self._on_host = without_host_part(program, gpu.target.lacking)
         self._program, self._gpu = normalise(program), gpu
+        read = set(ordered(self._on_host))
+        self._host_inputs = {n: x for n, x in enumerate(program.inputs) if x in read}
         self._target = replace(gpu.target, tensor_cores=fast_math and gpu.has_tensor_cores)
         self._donated = {given for _, given in program.donations}
         self._layouts: dict[tuple[int, ...], Layout] = {}
@@ -96,6 +104,9 @@ class GpuRunner:
         """A place for every buffer, and the arrays that own some of those places."""
         gpu, compilation = self._gpu, self._compilation
         lowered, rooms = compilation.lowered, layout.rooms
+        if self._on_host:
+            given = {x: np.asarray(arrays[n]) for n, x in self._host_inputs.items()}
+            arrays = [*arrays, *evaluate(self._on_host, given, sizes)]
         values: dict[Buffer, Any] = {}
         packed: dict[Buffer, tuple[int, Any]] = {}
         end = 0

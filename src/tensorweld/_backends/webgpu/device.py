@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorweld._backends.gpu.device import Block, Dispatch, Gpu, Recording
-from tensorweld._backends.webgpu.render import ROW, render
+from tensorweld._backends.webgpu.render import render
 from tensorweld._core import dtypes
 from tensorweld._core.dtypes import Array
 from tensorweld._core.errors import DeviceError
@@ -20,6 +20,7 @@ from tensorweld._schedule.gpu.launches import Target
 _FEATURES = ("shader-int64", "shader-f64", "shader-float32-atomic", "shader-int64-atomic-all-ops")
 _BACKENDS = ("Metal", "Vulkan", "D3D12")
 _KINDS = ("DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU")
+_LONGEST_ROW = 65_535  # of workgroups
 _MOST_BUFFERS = 28  # Metal has 31 slots, of which the sizes and wgpu itself take some
 
 
@@ -87,7 +88,8 @@ class _Commands(Recording):
         for pipeline, bindings, groups in self.steps:
             compute.set_pipeline(pipeline)
             compute.set_bind_group(0, bindings)
-            compute.dispatch_workgroups(min(groups, ROW), -(-groups // ROW))
+            rows = -(-groups // _LONGEST_ROW)
+            compute.dispatch_workgroups(-(-groups // rows), rows)
         compute.end()
 
     def submit(self) -> None:
@@ -181,7 +183,7 @@ class WebGpu(Gpu):
         device, steps = self._device, []
         uniforms: dict[tuple[int, ...], Any] = {}
         for kernel, groups, places, arguments in dispatches:
-            numbers = (0, *arguments, *[0] * (3 - len(arguments) % 4))
+            numbers = (0, 0, *arguments, *[0] * ((2 - len(arguments)) % 4))
             if numbers not in uniforms:
                 data = np.array(numbers, np.int32)
                 uniforms[numbers] = device.create_buffer_with_data(data=data, usage="UNIFORM")

@@ -12,14 +12,12 @@ from tensorweld._loops.ir import Register
 from tensorweld._schedule.gpu.launches import THREADS
 from tensorweld._stages.expression import Buffer
 
-ROW = 4096  # workgroups along the first dimension of a large launch, which may have 65,535
-
 _ATOMICS = {"add": "atomicAdd", "maximum": "atomicMax", "minimum": "atomicMin", "xor": "atomicXor"}
 _WRAPPING = ("add", "subtract", "multiply", "quotient", "shift_left")
 
 
 def render(shader: Shader) -> str:
-    """Buffer n is binding n. The last binding holds a zero and then the arguments, as int32."""
+    """Buffer n is binding n. The last binding holds two zeros and then the arguments, as int32."""
     return _Wgsl(shader).text()
 
 
@@ -38,9 +36,13 @@ def _narrowed(text: str, dtype: DType) -> str:
     return f"(({text}) & {256**dtype.itemsize - 1}u)"
 
 
-def _opaque(bits: str, dtype: DType) -> str:
+def _sign_bit(dtype: DType) -> str:
+    return "0x80000000u" if dtype == dtypes.float32 else "0x8000000000000000lu"
+
+
+def _opaque(bits: str, dtype: DType, zero: str = "zero") -> str:
     """Shader compilers reorder float arithmetic, but not through a zero that they cannot see."""
-    return f"bitcast<{_type(dtype)}>({bits} ^ u{8 * dtype.itemsize}(zero))"
+    return f"bitcast<{_type(dtype)}>({bits} ^ u{8 * dtype.itemsize}({zero}))"
 
 
 class _Wgsl(Renderer):
@@ -52,7 +54,7 @@ class _Wgsl(Renderer):
                 element = f"atomic<{_type(shader.atomic[buffer])}>"
             # Buffers may share a block, which one dispatch must bind in one way throughout.
             self._bind(n, f"var<storage, read_write> {names[buffer]}: array<{element}>")
-        vectors = len(shader.arguments) // 4 + 1
+        vectors = (len(shader.arguments) + 5) // 4
         self._bind(len(shader.buffers), f"var<uniform> sizes: array<vec4<i32>, {vectors}>")
         self.lines += [
             *(
@@ -61,10 +63,11 @@ class _Wgsl(Renderer):
             ),
             f"@compute @workgroup_size({THREADS})",
             "fn main(@builtin(local_invocation_index) thread: u32,",
-            "        @builtin(workgroup_id) group: vec3<u32>) {",
-            "  let zero = u32(sizes[0][0]);",
+            "        @builtin(workgroup_id) group: vec3<u32>,",
+            "        @builtin(num_workgroups) groups: vec3<u32>) {",
+            "  let zero = u32(sizes[0][0]); let nought = u32(sizes[0][1]);",
         ]
-        for n, register in enumerate(shader.arguments.values(), 1):
+        for n, register in enumerate(shader.arguments.values(), 2):
             self.lines.append(f"  let {names[register]} = sizes[{n // 4}][{n % 4}];")
         self.lines += [f"  var {names[cell]}: {_type(cell.dtype)};" for cell in shader.cells]
         self.statements(shader.body)
@@ -91,7 +94,8 @@ class _Wgsl(Renderer):
         return _narrowed(text, x.dtype) if opcode in _WRAPPING else text
 
     def _float_binary(self, sign: str, x: Register, y: Register) -> str:
-        text = f"({_opaque(self._bits(x), x.dtype)} {sign} {_opaque(self._bits(y), y.dtype)})"
+        left, right = _opaque(self._bits(x), x.dtype), _opaque(self._bits(y), y.dtype, "nought")
+        text = f"({left} {sign} {right})"  # with one zero for both, x - x would fold
         if sign in "+-*/":
             return text
         # A compiler may assume that there are no NaNs, so they are found by their bits.
@@ -102,11 +106,16 @@ class _Wgsl(Renderer):
     def call(self, name: str, result: Register, *operands: Register) -> str:
         if name == "abs":
             return f"bitcast<{_type(result.dtype)}>(({self._bits(operands[0])} << 1u) >> 1u)"
-        return f"{name}({self.listed(operands)})"
+        text = f"{name}({self.listed(operands)})"
+        if name in ("fma", "sqrt"):
+            return text
+        # Some drivers' rounding loses the sign of a zero.
+        sign = f"({self._bits(operands[0])} & {_sign_bit(result.dtype)})"
+        bits = f"bitcast<u{8 * result.dtype.itemsize}>({text})"
+        return f"bitcast<{_type(result.dtype)}>({bits} | {sign})"
 
     def value_negative(self, result: Register, _: None, x: Register) -> str:
-        sign = "0x80000000u" if x.dtype == dtypes.float32 else "0x8000000000000000lu"
-        return f"bitcast<{_type(x.dtype)}>({self._bits(x)} ^ {sign})"
+        return f"bitcast<{_type(x.dtype)}>({self._bits(x)} ^ {_sign_bit(x.dtype)})"
 
     def value_constant(self, result: Register, bits: bytes) -> str:
         dtype, name = result.dtype, _type(result.dtype)
@@ -122,7 +131,7 @@ class _Wgsl(Renderer):
         return "i32(thread)"
 
     def value_group(self, result: Register, _: None) -> str:
-        return f"i32(group.y * {ROW}u + group.x)"
+        return "i32(group.y * groups.x + group.x)"
 
     def value_where(self, result: Register, _: None, test: Register, *pair: Register) -> str:
         return f"select({self.listed([*reversed(pair), test])})"

@@ -1,0 +1,117 @@
+"""Every primitive and random graphs, against the reference."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from fuzz.moves import generate
+from fuzz.run import fault_in_case
+from fuzz.slack import expectations, mismatches
+from gpu.machines import opened
+from ops.examples import EXAMPLES, SIZES
+
+from tensorweld import _ops as ops
+from tensorweld._backends.reference import evaluate
+from tensorweld._core import dtypes
+from tensorweld._core.errors import IndexRangeError, ShapeError
+from tensorweld._graph.node import Type
+from tensorweld._graph.walk import ordered
+from tensorweld._runtime import devices
+from tensorweld._runtime.executable import Executable, Options
+
+PARTS = 3  # examples share programs, since starting a compiler costs more than a kernel does
+
+
+def faults(device, nodes, given, sizes):
+    found = Executable(list(given), nodes, Options(device))(list(given.values()), sizes)
+    wrong = []
+    for node, array, (value, slack) in zip(
+        nodes, found, expectations(nodes, given, sizes), strict=True
+    ):
+        array = np.asarray(array)
+        assert (array.dtype, array.shape) == (value.dtype, value.shape)
+        if (where := mismatches(array, value, slack)).any():
+            wrong.append(
+                f"{node.op.label()} {node.type}: {array[where][:4]}, not {value[where][:4]}"
+            )
+    return wrong
+
+
+def is_within(device, nodes):
+    return devices.lacking(device).isdisjoint(node.dtype for node in ordered(nodes))
+
+
+@pytest.mark.parametrize("part", range(PARTS))
+def test_every_primitive(device, part):
+    examples = [x for x in EXAMPLES[part::PARTS] if is_within(device, [x.node])]
+    given = {x: y for example in examples for x, y in example.values(example.generator()).items()}
+    assert not faults(device, [example.node for example in examples], given, SIZES)
+
+
+UNARY = "Exp Expm1 Log Log2 Log10 Log1p Sigmoid Erf Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh "
+UNARY += "Asinh Acosh Atanh Floor Ceil Trunc Round Abs Negative"
+BINARY = "Hypot Atan2 Power Add Subtract Multiply Remainder Maximum Minimum Less NotEqual"
+
+
+def test_float32_functions_and_their_special_values(any_device):
+    sizes = np.float32([0, 1e-9, 0.03, 0.3, 0.5, 0.99, 1, 1.25, 2, 3, 7.7, 30, np.inf, np.nan])
+    values = np.concatenate([sizes, -sizes])
+    pair = [
+        np.ascontiguousarray(x)
+        for x in np.meshgrid(values, np.where(abs(values) == 30, 2.5, values))
+    ]
+    x, y = (ops.parameter(name, Type(dtypes.float32, pair[0].shape)) for name in "xy")
+    pair[1] = pair[1].astype(np.float32)
+    nodes = [getattr(ops, name)()(x) for name in UNARY.split()]
+    nodes += [getattr(ops, name)()(x, y) for name in BINARY.split()]
+    assert not faults(any_device, nodes, dict(zip((x, y), pair, strict=True)), {})
+
+
+def test_narrow_dtypes_share_words_without_harm(any_device):
+    random, nodes, given = np.random.default_rng(0), [], {}
+    ids = ops.parameter("ids", Type(dtypes.int32, (700,)))
+    given[ids] = random.integers(0, 19, 700, np.int32)
+    for dtype in (dtypes.int8, dtypes.uint16, dtypes.float16, dtypes.bool_):
+        x = ops.parameter("x", Type(dtype, (700,)))
+        given[x] = random.integers(-100, 100, 700).astype(dtype)
+        table = ops.Slice(0, 0, 19)(x)
+        nodes += [ops.ScatterSet()(table, ids, x), ops.Max((0,))(x), ops.cast(x, dtypes.int16)]
+        nodes += [] if dtype == dtypes.bool_ else [ops.ScatterAdd()(table, ids, x)]
+    assert not faults(any_device, nodes, given, {})
+
+
+def is_out_of_reach(case, device):
+    """Whether a case needs what docs/gpu.md says that a WebGPU adapter may lack."""
+    if devices.gpu(device).target.maths_library:
+        return False
+    nodes = ordered(case.outputs)
+    wide = [
+        x for x in nodes if isinstance(x.op, ops.ScatterAdd | ops.Fold) and x.dtype.itemsize == 8
+    ]
+    if not is_within(device, nodes) or (wide and not devices.gpu(device).target.wide_atomics):
+        return True
+    try:
+        values = dict(zip(nodes, evaluate(nodes, case.inputs, case.sizes), strict=True))
+    except (IndexRangeError, ShapeError):
+        return False
+    with np.errstate(all="ignore"):
+        sizes = {
+            x: abs(y.astype(np.float64)) for x, y in values.items() if dtypes.is_float(x.dtype)
+        }
+    tiny = {x: float(ml_dtypes.finfo(x.dtype).tiny) for x in sizes if x.dtype != dtypes.float16}
+    angles = [sizes[x.inputs[0]] for x in nodes if isinstance(x.op, ops.Sin | ops.Cos | ops.Tan)]
+    return any(((sizes[x] > 0) & (sizes[x] < least)).any() for x, least in tiny.items()) or any(
+        ((size > 1e5) & (size < np.inf)).any() for size in angles
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "seeds"),
+    [("webgpu", range(60)), ("least", range(60, 120)), ("shim", range(12)), ("cuda", range(600))],
+)
+def test_random_graphs(kind, seeds):
+    device = opened(kind)
+    cases = {seed: generate(seed) for seed in seeds}
+    cases = {seed: case for seed, case in cases.items() if not is_out_of_reach(case, device)}
+    assert len(cases) > len(seeds) / 4
+    found = {seed: fault_in_case(case, device, seed) for seed, case in cases.items()}
+    assert {seed: fault for seed, fault in found.items() if fault} == {}
