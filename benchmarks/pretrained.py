@@ -6,6 +6,7 @@ python benchmarks/pretrained.py [decode] [prompt] [vit] [start] [--alone] [--lla
 from __future__ import annotations
 
 import argparse
+import inspect
 import json
 import os
 import shutil
@@ -82,10 +83,12 @@ def decode(options: argparse.Namespace) -> None:
 
 
 def greedy(torch, model, ids: list[int]):
-    cache = None
+    from transformers import DynamicCache
+
+    renamed = "cache" in inspect.signature(model.forward).parameters
+    cache = {"cache" if renamed else "past_key_values": DynamicCache()}
     for _ in range(DECODED + 1):
-        result = model(torch.tensor([ids]), past_key_values=cache, logits_to_keep=1)
-        cache, ids = result.past_key_values, [int(result.logits[0, -1].argmax())]
+        ids = [int(model(torch.tensor([ids]), logits_to_keep=1, **cache).logits[0, -1].argmax())]
         yield ids[0]
 
 
