@@ -22,7 +22,7 @@ class Entry:
     """`outputs` as a function of a batch and of the arrays in `held`.
 
     `updates` gives some held nodes their next values, which each call writes over the old ones.
-    `rules` names the rewrites that have already been made.
+    `rules` names the rewrites that have already been made. `expendable` is as for `Executable`.
     """
 
     def __init__(
@@ -33,6 +33,7 @@ class Entry:
         options: Options,
         updates: Mapping[Node, Node] | None = None,
         rules: Sequence[str] = (),
+        expendable: bool = False,
     ) -> None:
         updates = updates or {}
         roots = [*outputs.values(), *updates.values()]
@@ -46,7 +47,7 @@ class Entry:
         donations = {len(outputs) + n: places[node] for n, node in enumerate(updates)}
         self._names = [*outputs, *(f"new {node.op.label().split(' ', 1)[1]}" for node in updates)]
         self._output_count = len(outputs)
-        self._executable = Executable(parameters, roots, options, donations)
+        self._executable = Executable(parameters, roots, options, donations, expendable)
 
     def __call__(self, batch: Batch, allow_empty: bool = False) -> list[Array]:
         arrays, size = read_batch(batch, self._inputs, self._needed)

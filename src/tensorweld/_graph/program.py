@@ -18,11 +18,13 @@ class Program:
 
     Each pair in `donations` is the position of an output and that of an input of the same type.
     The output is written over that input, and only once every index has been found in range.
+    If those inputs are `expendable`, it may be written sooner, which lets more kernels join.
     """
 
     inputs: tuple[Node, ...]
     outputs: tuple[Node, ...]
     donations: tuple[tuple[int, int], ...] = ()
+    expendable: bool = field(default=False, kw_only=True)
 
     @cached_property
     def nodes(self) -> list[Node]:

@@ -37,6 +37,7 @@ class Executable:
     """`outputs` as a function of `parameters`. It is compiled when first called.
 
     `donations` maps an output's position to that of the parameter whose array it overwrites.
+    If those arrays are `expendable`, a call that fails may have overwritten them too.
     """
 
     def __init__(
@@ -45,6 +46,7 @@ class Executable:
         outputs: Sequence[Node],
         options: Options,
         donations: Mapping[int, int] | None = None,
+        expendable: bool = False,
     ) -> None:
         self.written, self.options = tuple(outputs), options
         self.rules: list[str] = []
@@ -59,7 +61,10 @@ class Executable:
         stored = {node: node.op.held for node in leaves if isinstance(node.op, Data)}
         self._stored = [memory.placed(array, options.device) for array in stored.values()]
         self.program = Program(
-            (*parameters, *stored), tuple(outputs), tuple((donations or {}).items())
+            (*parameters, *stored),
+            tuple(outputs),
+            tuple((donations or {}).items()),
+            expendable=expendable,
         )
         self._requirements = {
             requirement

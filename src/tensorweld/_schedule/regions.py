@@ -65,7 +65,11 @@ def form_groups(stages: Sequence[Stage], target: Target) -> list[Group]:
             level[earlier] = min(level[earlier], level[stage] - gap)
     for stage in stages:  # but a stage that can take its rows from a tile should do so
         if any(not gap and earlier.loads for earlier, gap in gaps[stage].items()):
-            level[stage] = max(level[earlier] + gap for earlier, gap in gaps[stage].items())
+            # A fill waits for nothing, so it makes way.
+            fills = {x: gap for x, gap in gaps[stage].items() if not (x.loads or gaps[x])}
+            level[stage] = max(level[x] + gap for x, gap in gaps[stage].items() if x not in fills)
+            for fill, gap in fills.items():
+                level[fill] = min(level[fill], level[stage] - gap)
     groups: dict[tuple[int, Dim], list[Member]] = defaultdict(list)
     for stage in sorted(stages, key=level.__getitem__):
         row = rows[stage]

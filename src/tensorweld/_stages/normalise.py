@@ -63,7 +63,7 @@ class NormalProgram(Program):
     def fingerprint(self) -> str:
         """Equal for programs that compile to the same code."""
         numbers = {node: position for position, node in enumerate(self.inputs)}
-        parts: list[object] = [[x.type for x in self.inputs], self.donations]
+        parts: list[object] = [[x.type for x in self.inputs], self.donations, self.expendable]
         for node in self.nodes:
             if node not in numbers:
                 numbers[node] = len(self.inputs) + len(numbers)
@@ -101,7 +101,13 @@ def normalise(program: Program) -> NormalProgram:
         return op.decompose(node) or node
 
     outputs = tuple(rebuild(program.outputs, simplest))
-    return NormalProgram(program.inputs, outputs, program.donations, tuple(checks.values()))
+    return NormalProgram(
+        program.inputs,
+        outputs,
+        program.donations,
+        tuple(checks.values()),
+        expendable=program.expendable,
+    )
 
 
 _ACCUMULATING = (ops.Reduction, ops.Contract, ops.ScatterAdd, ops.Fold)

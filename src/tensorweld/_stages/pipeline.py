@@ -18,7 +18,8 @@ def build_stages(program: NormalProgram) -> Lowered:
     outputs = list(lowered.outputs)
     if program.donations:
         pairs = [(outputs[output], lowered.inputs[given]) for output, given in program.donations]
-        stages = donate(stages, pairs, [buffer for _, buffer in lowered.checks])
+        checks = [] if program.expendable else [buffer for _, buffer in lowered.checks]
+        stages = donate(stages, pairs, checks)
         for output, given in program.donations:
             outputs[output] = lowered.inputs[given]
     return replace(lowered, stages=stages, outputs=outputs)
