@@ -205,6 +205,7 @@ from tensorweld._tensor.statistics import (
 )
 from tensorweld._tensor.tensor import API_VERSION as __array_api_version__
 from tensorweld._tensor.tensor import Tensor
+from tensorweld._train.ranks import Ranks
 from tensorweld._train.trainer import Trainer
 
 newaxis = None
@@ -231,6 +232,7 @@ __all__ = [
     "IndexRangeError",
     "InputError",
     "Plan",
+    "Ranks",
     "RewriteError",
     "ShapeDtypeStruct",
     "ShapeError",

@@ -192,6 +192,14 @@ def a_step_is_one_all_reduce_of_the_gradients_themselves(comm):
 
 
 @check
+def the_backward_pass_stays_in_the_tile_of_the_forward_pass(comm):
+    """Else the activations of the whole share would be stored."""
+    shared = tw.Trainer(network(hidden=128, threads=1), comm=comm)
+    small, large = (shared.plan(size).scratch_bytes for size in (10_000, 20_000))
+    assert large - small < 10_000 * 128
+
+
+@check
 def gradients_travel_to_and_from_a_gpu(comm):
     try:
         network(device="webgpu")

@@ -106,7 +106,9 @@ class Exchange:
     def backward(self) -> Entry:
         graph, (loss, _, rules) = self.graph, self.derivative
         held = graph._held() | self._held | {self._total_node: self._total}
-        return Entry(graph._inputs, held, {"loss": loss}, graph._options, self._sums, rules)
+        return Entry(
+            graph._inputs, held, {"loss": loss}, graph._options, self._sums, rules, expendable=True
+        )
 
     @cached_property
     def _needed(self) -> list[str]:
@@ -171,7 +173,7 @@ class Exchange:
     def _outcome(self, error: Exception | None, total: int | None) -> float | None:
         sums = _Status(*self._table.sum(0, float).tolist())
         if sums.refused:
-            self.ranks.raise_together(error)
+            self.ranks._raise_together(error)
         if (self._table[:, -1] != self._table[0, -1]).any():
             raise InputError(
                 "the ranks were given different batches or learning rates; `step` takes the same "

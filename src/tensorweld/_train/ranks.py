@@ -17,7 +17,14 @@ _P = ParamSpec("_P")
 
 
 class Ranks:
-    """Every method but `share` is collective: all ranks call it, in the same order."""
+    """The processes of the mpi4py communicator `comm`, or without one just this process.
+
+    Every method but `share` is collective: all ranks must call it, in the same order.
+
+    Attributes:
+        rank: this process's number, from 0.
+        size: how many there are.
+    """
 
     def __init__(self, comm: Any = None) -> None:
         self.comm, self.rank, self.size = comm, 0, 1
@@ -36,6 +43,7 @@ class Ranks:
         return slice(*(-(-count * n // self.size) for n in (self.rank, self.rank + 1)))
 
     def total(self, value: float) -> float:
+        """The sum of every rank's `value`."""
         if self.size == 1:
             return value
         result = np.zeros(1)
@@ -58,7 +66,7 @@ class Ranks:
             raise error or failure
         return theirs if self.rank else result  # type: ignore[return-value]
 
-    def raise_together(self, error: Exception | None) -> None:
+    def _raise_together(self, error: Exception | None) -> None:
         """If any rank has an error, raise one on all of them."""
         for rank, failure in enumerate(self.comm.allgather(_portable(error))):
             if failure:
@@ -66,6 +74,7 @@ class Ranks:
                 raise error or failure
 
     def require_same(self, facts: Mapping[str, object]) -> None:
+        """Raise `InputError`, naming the first difference, unless all ranks have equal `facts`."""
         if self.size == 1:
             return
         first, *others = self.comm.allgather(facts)

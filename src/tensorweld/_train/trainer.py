@@ -55,6 +55,7 @@ class Trainer:
 
     Attributes:
         lr: the learning rate of steps that are given none. Changing it recompiles nothing.
+        ranks: the `Ranks` of `comm`.
         steps: how many steps have been taken.
     """
 
@@ -67,9 +68,9 @@ class Trainer:
                 f"Trainer takes a built Graph and an optimiser, not {graph!r} and {optimiser!r}"
             )
         self.graph, self.optimiser, self.lr, self.steps = graph, optimiser, optimiser.lr, 0
-        ranks, self._exchange = Ranks(comm), None
-        if ranks.size > 1:
-            self._exchange = Exchange(graph, ranks, {"the optimiser": _settings(optimiser)})
+        self.ranks, self._exchange = Ranks(comm), None
+        if self.ranks.size > 1:
+            self._exchange = Exchange(graph, self.ranks, {"the optimiser": _settings(optimiser)})
         gradients = (self._exchange.derivative if self._exchange else graph._derivative).gradients
         if not gradients:
             raise GraphError("the graph has no trainable weights")
@@ -164,7 +165,7 @@ class Trainer:
 
     def _follow_first_rank(self, exchange: Exchange) -> None:
         exchange.broadcast([array for slot in self._slots.values() for array in slot.values()])
-        self.steps = exchange.ranks.on_first(lambda: self.steps)
+        self.steps = self.ranks.on_first(lambda: self.steps)
 
     def _prepare(self, lr: float | None) -> float:
         lr = self.lr if lr is None else lr

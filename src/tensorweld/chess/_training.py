@@ -14,8 +14,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorweld._train.ranks import Ranks
-
 from ._checkpoints import INDEX, Checkpoint, LogRow, load_checkpoint, save_checkpoint
 from ._display import Display
 from ._errors import ChessError, DivergedError, QuantisationError, TrainingWarning
@@ -71,9 +69,9 @@ def train(
     if resume and overwrite:
         raise ChessError("resume and overwrite contradict each other; choose one")
     recipe, folder = recipe or Recipe(), RunFolder(Path(out), network.name)
-    model, ranks = Model(network, recipe, device=device, threads=threads, comm=comm), Ranks(comm)
-    data = _dataset(data, recipe.seed)
-    run = _Run(network, recipe, model, data, folder, bullet_state, quiet or ranks.rank > 0, ranks)
+    model = Model(network, recipe, device=device, threads=threads, comm=comm)
+    ranks = model.trainer.ranks
+    run = _Run(network, recipe, model, _dataset(data, recipe.seed), folder, bullet_state, quiet)
     if validation is not None:
         run.hold_out(_dataset(validation, recipe.seed))
     with ExitStack() as claim, run.display:
@@ -102,12 +100,11 @@ class _Run:
         folder: RunFolder,
         bullet_state: bool,
         quiet: bool,
-        ranks: Ranks,
     ) -> None:
         self.network, self.recipe, self.model, self.data = network, recipe, model, data
-        self.folder, self.bullet_state, self.ranks = folder, bullet_state, ranks
+        self.folder, self.bullet_state, self.ranks = folder, bullet_state, model.trainer.ranks
         self.timetable = Timetable(recipe, data)
-        self.display = Display(self.timetable, recipe.batch_size, quiet)
+        self.display = Display(self.timetable, recipe.batch_size, quiet or self.ranks.rank > 0)
         self.settings = describe_run(network, recipe, self.timetable) | {"validation": "None"}
         self.settings |= {f"shape of {n}": str(x) for n, x in model.graph.weight_shapes.items()}
         self.held_out: Array | None = None
