@@ -106,3 +106,8 @@ def test_help_imports_no_decoder():
     assert "eval" in run.stdout
     assert "numba" not in run.stderr
     assert "tensorweld.chess" not in run.stderr
+
+
+def test_convert_warns_of_binary_under_a_text_name(run):
+    assert "--to text" in run("data convert good.txt a.txt")[2]
+    assert run("data convert good.txt b.txt --to text")[2] == ""

@@ -53,6 +53,8 @@ def convert(
     with progress_bar("converting") as progress:
         counts = chess.convert(data, output, to=to, overwrite=overwrite, progress=progress)
     _report(counts, output)
+    if to == "bulletformat" and output.suffix.lower() in (".txt", ".epd", ".fen"):
+        print(f"warning: {output} is binary bulletformat; --to text writes text", file=sys.stderr)
 
 
 @app.command()

@@ -71,6 +71,8 @@ class Display:
         line = f"superbatch {row.superbatch}/{self._timetable.last}  loss {row.loss:.6f}"
         if row.validation_loss is not None:
             line += f"  held-out loss {row.validation_loss:.6f}"
+        if self._bar and len(line) + len(pace) + 2 > self._bar.console.width:
+            pace = pace.split("  ")[0]  # the bar shows the rest
         self.say(f"{line}  {pace}")
 
     def pace(self, steps: int, waited: float) -> str:
