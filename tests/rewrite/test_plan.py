@@ -39,11 +39,15 @@ def test_profile_adds_time_and_rates(capsys):
             assert gigaflops * seconds * 1e9 == pytest.approx(kernel.operations)
 
 
-def test_profile_says_when_it_has_no_values():
+def test_a_graph_is_profiled_without_a_batch():
     builder = tw.GraphBuilder()
-    graph = builder.build(builder.affine("layer", 4, 1)(builder.dense_input("x", 4)))
-    with pytest.raises(tw.InputError, match="needs values"):
-        graph.plan(8).profile()
+    out = builder.affine("layer", 9, 4)(builder.sparse_input("ids", 9, 3))
+    out = tw.nn.select(out, builder.dense_input("bucket", dtype=tw.int32), buckets=2)
+    graph = builder.build(out * builder.dense_input("x", 2))
+    before = graph.get_weights()["layerw"]
+    for made in (graph.plan(), tw.Trainer(graph).plan(8)):
+        assert {timing.kernel for timing in made.profile(runs=1)} >= {*made.kernels}
+    assert np.array_equal(graph.get_weights()["layerw"], before)
 
 
 def test_the_ir_prints_before_and_after():

@@ -57,12 +57,17 @@ class Entry:
         return [np.asarray(result) for result in results[: self._output_count]]
 
     def plan(self, batch: Batch | int | None) -> Plan:
-        arrays: list[Array] | None = None
+        given: list[Array] | None = None
         if isinstance(batch, Mapping):
-            arrays, size = read_batch(batch, self._inputs, self._needed)
-            arrays += self._held
+            given, size = read_batch(batch, self._inputs, self._needed)
         else:
             size = PLANNED_BATCH if batch is None else operator.index(batch)
         if size < 1:
             raise ShapeError(f"a plan needs a batch size of 1 or more, not {size}")
+
+        def arrays() -> list[Array]:
+            random = np.random.default_rng(0)
+            inputs = given or [self._inputs[name].made_up(size, random) for name in self._needed]
+            return inputs + self._held
+
         return Plan(self._executable, {BATCH: size}, arrays, self._names, self._rules)

@@ -81,8 +81,8 @@ class Graph:
     def plan(self, batch: Batch | int | None = None) -> Plan:
         """The kernels of `forward`, or of `loss` if there are no outputs.
 
-        Its figures are for `batch`, which may be just a size, and is 1,024 by default. Only a plan
-        with a real batch can be profiled.
+        Its figures are for `batch`, which may be just a size, and is 1,024 by default. Without a
+        real batch, `profile` runs on made-up inputs.
         """
         return (self._forward if self._outputs else self._evaluate).plan(batch)
 

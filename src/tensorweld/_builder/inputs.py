@@ -40,6 +40,15 @@ class Input:
             return array
         return np.array(array, self.dtype, order="C")
 
+    def made_up(self, size: int, random: np.random.Generator) -> Array:
+        """Values to profile with. Integers of unknown range are 0, which any lookup accepts."""
+        shape = (size, *self.shape)
+        if self.span:
+            return random.integers(0, self.span[1] + 1, shape).astype(self.dtype)
+        if family(self.dtype) == "floats":
+            return random.random(shape).astype(self.dtype)
+        return np.zeros(shape, self.dtype)
+
     def _check_conversion(self, array: Array) -> None:
         if family(array.dtype) != family(self.dtype):
             raise DTypeError(

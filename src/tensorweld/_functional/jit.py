@@ -138,7 +138,7 @@ class Jitted:
                 f"{self._title} closes over a tensor that has no value yet, so it has no plan of "
                 "its own; pass that tensor as an argument"
             )
-        given = arrays if len(arrays) == len(leaves) else None
+        given = arrays.copy if len(arrays) == len(leaves) else None
         return Plan(staged.executable, sizes, given, staged.titles, staged.rules)
 
     def clear_cache(self) -> None:

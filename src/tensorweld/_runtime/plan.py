@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TextIO
 
 from tensorweld._core.caching import cached_property
@@ -34,7 +34,7 @@ class Plan:
         self,
         executable: Executable,
         sizes: Sizes,
-        arrays: Sequence[Array] | None = None,
+        arrays: Callable[[], Sequence[Array]] | None = None,
         output_names: Sequence[str] | None = None,
         earlier_rules: Sequence[str] = (),
     ) -> None:
@@ -108,7 +108,8 @@ class Plan:
             raise InputError("profile needs values to run on: give plan() arrays, not only sizes")
         if runs < 1:
             raise InputError(f"profile needs at least one run, not {runs}")
-        samples = [self._executable.profile(self._arrays, self._sizes) for _ in range(runs)]
+        arrays = self._arrays()
+        samples = [self._executable.profile(arrays, self._sizes) for _ in range(runs)]
         timings = []
         for kernel, group in zip(self._all_kernels, self._pieces, strict=True):
             least = min(sum(sample[n] for n in group) for sample in samples)
