@@ -210,13 +210,30 @@ from tensorweld._train.trainer import Trainer
 
 newaxis = None
 
+# What NumPy and JAX call things that have another name here.
+_OTHER_NAMES = {
+    "array": "asarray",
+    "concatenate": "concat",
+    "cumprod": "cumulative_prod",
+    "cumsum": "cumulative_sum",
+    "dot": "matmul, vecdot or tensordot",
+    "power": "pow",
+    "tree_util": "tree",
+    "unique": "unique_values",
+} | {f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")}
+
 if TYPE_CHECKING:
     from tensorweld._core.dtypes import bfloat16
 else:
 
     def __getattr__(name):
+        if name in ("chess", "models", "testing"):  # loaded on first use
+            import importlib
+
+            return importlib.import_module(f"tensorweld.{name}")
         if name != "bfloat16":
-            raise AttributeError(f"module 'tensorweld' has no attribute {name!r}")
+            hint = f"; use {_OTHER_NAMES[name]}" if name in _OTHER_NAMES else ""
+            raise AttributeError(f"module 'tensorweld' has no attribute {name!r}{hint}")
         from tensorweld._core.dtypes import bfloat16  # slow to load, and seldom needed
 
         return bfloat16

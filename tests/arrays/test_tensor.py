@@ -19,8 +19,13 @@ from tensorweld._tensor import eager
 @pytest.fixture
 def compiled(monkeypatch):
     """The device of each program that is compiled from now on."""
-    found, original = [], devices.compiler
-    monkeypatch.setattr(devices, "compiler", lambda name: found.append(name) or original(name))
+    found, original = [], devices.compiled
+
+    def noted(program, name, *rest, **options):
+        found.append(name)
+        return original(program, name, *rest, **options)
+
+    monkeypatch.setattr(devices, "compiled", noted)
     eager._executable.cache_clear()
     return found
 
@@ -190,3 +195,37 @@ def test_exchange_with_torch():
 def test_mistakes_are_named_where_they_are_made(mistake, error, message):
     with pytest.raises(error, match=message):
         mistake(tw.ones((2, 3)))
+
+
+def test_a_loop_over_columns_compiles_once(compiled):
+    want = np.arange(400.0).reshape(20, 20)
+    source, got = tw.asarray(want), tw.asarray(np.zeros((20, 20)))
+    for i in range(3, 20):
+        got[:, i] = source[:, i] / i + source.T[i - 1]
+        tw.eval(got)
+    assert_same(got[:, 3:], want[:, 3:] / np.arange(3, 20) + want[:, 2:-1])
+    assert compiled == ["cpu"] * 2  # the second reads the result
+
+
+@pytest.mark.parametrize(
+    "habit",
+    [
+        lambda x: x.T.flatten(),
+        lambda x: x[:0].ravel(),
+        lambda x: x[None, :, :1].squeeze(),
+        lambda x: x[None].swapaxes(0, -1),
+        lambda x: x.clip(max=2),
+        lambda x: np.clip(x, -1, 1),
+        lambda x: divmod(x, 2)[0] * 10 + divmod(7, x)[1],
+        lambda x: [x.itemsize, x.nbytes, round(x[0, 0]), round(x[0, 0] / 3, 2)],
+    ],
+)
+def test_numpy_methods(habit):
+    x = np.arange(6.0).reshape(2, 3) - 2.5
+    assert_same(tw.asarray(habit(tw.asarray(x))), np.asarray(habit(x)))
+
+
+def test_submodules_load_on_use_and_other_names_are_pointed_out():
+    assert tw.__getattr__("testing").check_grads.__name__ == "check_grads"
+    with pytest.raises(AttributeError, match="use concat"):
+        tw.concatenate([])

@@ -227,3 +227,10 @@ def test_cross_entropy_takes_classes_or_probabilities_and_extreme_logits():
         np.testing.assert_allclose(found, [2000, np.log(2), 1.40760596], rtol=1e-6)
     with pytest.raises(tw.IndexRangeError, match="'label'"):
         graph.forward(given | {"label": labels + 1})
+
+
+def test_matmul_takes_a_sparse_input():
+    builder = tw.GraphBuilder()
+    table = builder.constant([[1.0], [10.0], [100.0]])
+    graph = builder.build(outputs={"y": tw.matmul(builder.sparse_input("ids", 3, 2), table)})
+    assert graph.forward({"ids": np.array([[0, 2], [1, -1]])})["y"].tolist() == [[101], [10]]

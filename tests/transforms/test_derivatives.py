@@ -195,3 +195,30 @@ def test_modules_are_trees_for_every_transform():
     each = tw.jit(tw.vmap(tw.grad(loss), (None, 0)), device="reference")(layer, x)
     assert type(each) is tw.nn.Linear
     assert_all_close((each.weight, each.bias), (np.stack([x, x], 1), np.ones((4, 2), np.float32)))
+
+
+@pytest.mark.parametrize(
+    "cut",
+    [
+        np.sin,
+        np.add.reduce,
+        np.cumsum,
+        np.linalg.norm,
+        lambda x: np.dot(np.ones(3), x),
+        lambda x: np.maximum(tw.zeros(3), x),
+        lambda x: np.concatenate([np.ones(1), x]),
+    ],
+)
+def test_numpy_never_loses_a_derivative_silently(cut):
+    x = np.array([1.0, 2.0, 3.0])
+    assert np.array_equal(cut(tw.asarray(x)), cut(x))
+    with pytest.raises(tw.InputError, match=r"(?s)cannot carry a derivative.*test_derivatives"):
+        tw.grad(lambda x: tw.sum(cut(x) + x))(x)
+
+
+def test_numpy_may_still_inspect_a_value_under_grad():
+    def f(x):
+        assert np.isfinite(x).all() and np.allclose(x, [1, 2]) and np.shape(x) == (2,)
+        return np.sum(np.ones_like(x) * np.square(np.asarray(x)) * x)
+
+    assert tw.grad(f)(np.array([1.0, 2.0])).tolist() == [1, 4]

@@ -1,7 +1,7 @@
 """Running a graph whose leaves are all stored, with code reused between graphs of one form.
 
 The form leaves out whatever a loop is likely to change from one step to the next: the arrays,
-most scalars, and which rows of an array a slice takes. What is left out depends on the graph
+most scalars, and which part of an array a slice takes. What is left out depends on the graph
 alone, never on earlier calls, so the same graph always runs the same code.
 """
 
@@ -26,6 +26,8 @@ from tensorweld._transforms.custom import without_markers
 Step: TypeAlias = tuple[Op | Type, tuple[int, ...]]
 
 _SMALL = 64  # covers every shift count
+_LONGEST_VIEW = 8  # keeps the search for a slice's base from being quadratic
+_THIN = 4  # a strided slice is copied out if its base is at least this many times as large
 
 
 def run(roots: Sequence[Node], device: str) -> list[Array]:
@@ -49,12 +51,29 @@ def _argument(node: Node, held: dict[Node, Array], device: str) -> Array | None:
     if isinstance(op, ops.Constant) and not node.rank:
         # Rules and instruction selection know these few, so they stay in the code.
         value = op.array.item()
-        notable = not math.isfinite(value) or (abs(value) <= _SMALL and value % 0.5 == 0)
+        limit = 2 if isinstance(value, float) else _SMALL
+        notable = not math.isfinite(value) or (abs(value) <= limit and value % 0.5 == 0)
         return None if notable else op.array.copy()
-    if isinstance(op, ops.Slice | ops.Reshape) and isinstance(held.get(node.inputs[0]), np.ndarray):
-        view = op.evaluate(node, [held[node.inputs[0]]], {})
-        return view if view.flags.c_contiguous else None
-    return None
+    if isinstance(op, ops.Reshape) and isinstance(held.get(node.inputs[0]), np.ndarray):
+        return op.evaluate(node, [held[node.inputs[0]]], {})
+    return _sliced(node, held) if isinstance(op, ops.Slice) else None
+
+
+def _sliced(node: Node, held: dict[Node, Array]) -> Array | None:
+    """A slice of an array in memory, if it costs no copy or only a small one."""
+    views: list[Node] = []
+    while node not in held and isinstance(node.op, ops.Slice | ops.Transpose):
+        if len(views) == _LONGEST_VIEW:
+            return None
+        views.append(node)
+        (node,) = node.inputs
+    if not isinstance(base := held.get(node), np.ndarray):
+        return None
+    view = base
+    for node in reversed(views):
+        view = node.op.evaluate(node, [view], {})
+    cheap = view.flags.c_contiguous or view.size * _THIN <= base.size
+    return np.asarray(view, order="C") if cheap else None
 
 
 def _compute(roots: Sequence[Node], held: dict[Node, Array], device: str) -> list[Array]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from tensorweld import _ops as ops
 from tensorweld._core.errors import ShapeError
@@ -14,8 +15,10 @@ from tensorweld._tensor.tensor import Tensor
 def matmul(x1: Operand, x2: Operand, /) -> Tensor:
     """`x1 @ x2`: the matrix product over the last two axes; the others broadcast."""
     # Through the operator, which a sparse input overrides.
-    first, second = (x if isinstance(x, Tensor) else Tensor(node_of(x)) for x in (x1, x2))
-    return first @ second
+    ours = type(x1).__module__.startswith("tensorweld.") and hasattr(x1, "__matmul__")
+    first: Any = x1 if ours else Tensor(node_of(x1))
+    result: Tensor = first @ (x2 if isinstance(x2, Tensor) else Tensor(node_of(x2)))
+    return result
 
 
 def vecdot(x1: Operand, x2: Operand, /, *, axis: int = -1) -> Tensor:

@@ -12,8 +12,8 @@ from tensorweld._core import dtypes
 from tensorweld._core.errors import DTypeError, IndexRangeError, ShapeError, TraceError
 from tensorweld._core.index import Dim, Index, Shape, bounds, ceiling_divide, product
 from tensorweld._graph.node import Node
-from tensorweld._tensor import operators
-from tensorweld._tensor.operands import Operand, aligned, as_dim, node_of
+from tensorweld._tensor import operators, tracing
+from tensorweld._tensor.operands import Operand, aligned, as_dim, node_of, stored
 from tensorweld._tensor.scans import true_positions
 
 
@@ -205,6 +205,9 @@ def put(x: Node, key: Any, operand: Operand) -> Node:
             stretched = ops.broadcast(mask, x.shape, range(mask.rank, x.rank))
             return ops.where(stretched, ops.broadcast_to(fitted(value, row), x.shape), x)
     selection = _select(x, items)
+    if isinstance(x.op, ops.Data) and x.device in (None, "cpu") and not tracing.ACTIVE.get():
+        # As data, the positions stay out of the code, so a loop that assigns compiles once.
+        selection = _select(x, [stored(i) if isinstance(i, int) else i for i in items])
     old = _sliced(x, selection)
     if selection.ids:
         new = _scattered(ops.reshape(old, selection.shape), selection, value)

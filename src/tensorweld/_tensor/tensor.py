@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -13,12 +13,12 @@ import numpy as np
 from tensorweld import _ops as ops
 from tensorweld._core import dtypes
 from tensorweld._core.dtypes import Array, DType
-from tensorweld._core.errors import DeviceError, DTypeError, ShapeError, TraceError
+from tensorweld._core.errors import DeviceError, DTypeError, InputError, ShapeError, TraceError
 from tensorweld._core.index import Index
 from tensorweld._runtime import devices
 from tensorweld._tensor import operators, subscripts, tracing
 from tensorweld._tensor.evaluation import materialise
-from tensorweld._tensor.operands import Lazy, Operand, placed, scalar_kind, stored
+from tensorweld._tensor.operands import Lazy, Operand, as_axis, placed, scalar_kind, stored
 
 API_VERSION = "2024.12"
 _API_VERSIONS = (None, "2021.12", "2022.12", "2023.12", API_VERSION)
@@ -108,6 +108,16 @@ class Tensor(Lazy):
         return self._node.type.size
 
     @property
+    def itemsize(self) -> int:
+        """The bytes in one element."""
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> Any:
+        """The bytes in all the elements."""
+        return self.size * self.itemsize
+
+    @property
     def device(self) -> str:
         """The name of the device that computes and holds it."""
         return self._node.device or devices.DEFAULT
@@ -143,6 +153,15 @@ class Tensor(Lazy):
     __gt__, __ge__ = _operator(operators.greater), _operator(operators.greater_equal)
     __eq__ = _operator(operators.equal)  # type: ignore[assignment]
     __ne__ = _operator(operators.not_equal)  # type: ignore[assignment]
+
+    def __divmod__(self, other: Operand, /) -> tuple[Tensor, Tensor]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Operand, /) -> tuple[Tensor, Tensor]:
+        return self.__rfloordiv__(other), self.__rmod__(other)
+
+    def __round__(self, ndigits: int | None = None, /) -> Any:
+        return round(self.item(), ndigits)
 
     def __neg__(self, /) -> Tensor:
         return Tensor(ops.negative(self._node), self._weak)
@@ -213,6 +232,17 @@ class Tensor(Lazy):
         view = np.lib.stride_tricks.as_strided(array.view(f"u{array.itemsize}"), writeable=False)
         return np.asarray(view.view(array.dtype), dtype, copy=False)
 
+    def __array_wrap__(self, array: Array, context: Any = None, return_scalar: bool = False) -> Any:
+        function, arguments, _ = context or (None, (self,), 0)
+        _refuse_cut(getattr(function, "__name__", "function"), arguments, array)
+        return array[()] if return_scalar else array
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        result = getattr(function, "__wrapped__", function)(*args, **kwargs)
+        if not function.__name__.endswith("_like"):  # those read only the shape
+            _refuse_cut(function.__name__, [*args, *kwargs.values()], result)
+        return result
+
     def __dlpack__(
         self,
         /,
@@ -258,6 +288,27 @@ class Tensor(Lazy):
         order = axes[0] if len(axes) == 1 else axes or None
         return self.__array_namespace__().transpose(self, order)  # type: ignore[no-any-return]
 
+    def ravel(self) -> Tensor:
+        """The elements along one axis."""
+        return self.reshape(self.size)
+
+    flatten = ravel
+
+    def squeeze(self, axis: Any = None) -> Tensor:
+        """See `tensorweld.squeeze`."""
+        return self.__array_namespace__().squeeze(self, axis)  # type: ignore[no-any-return]
+
+    def swapaxes(self, axis1: int, axis2: int) -> Tensor:
+        """The tensor with two axes exchanged."""
+        order = list(range(self.ndim))
+        first, second = (as_axis("swapaxes", axis, self.ndim) for axis in (axis1, axis2))
+        order[first], order[second] = second, first
+        return self.transpose(order)
+
+    def clip(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+        """See `tensorweld.clip`."""
+        return self.__array_namespace__().clip(self, min, max)  # type: ignore[no-any-return]
+
     sum, prod, mean, var, std = map(_method, ("sum", "prod", "mean", "var", "std"))
     max, min, argmax, argmin = map(_method, ("max", "min", "argmax", "argmin"))
     all, any = map(_method, ("all", "any"))
@@ -287,6 +338,26 @@ class Tensor(Lazy):
         text = np.array2string(shown, separator=", ", prefix="Tensor(")
         shape = f", shape={self.shape}" if not array.size else ""
         return f"Tensor({text}{shape}, dtype={self.dtype}{device})"
+
+
+def _refuse_cut(name: str, arguments: Iterable[Any], result: Any) -> None:
+    """Raise if NumPy has made floats from a traced tensor: their derivative would be lost."""
+    if not tracing.ACTIVE.get() or not any(
+        isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "fc" for x in _items([result])
+    ):
+        return
+    nodes = [x._node for x in _items(arguments) if isinstance(x, Tensor)]
+    if any(dtypes.is_float(node.dtype) and tracing.parameters([node]) for node in nodes):
+        error = tracing.misuse(
+            f"NumPy's {name} cannot carry a derivative. Use tensorweld's functions and operators, "
+            "or give it np.asarray(tensor) if the result is meant to be a constant"
+        )
+        raise InputError(*error.args)  # NumPy would swallow a TypeError, and try another way
+
+
+def _items(values: Iterable[Any]) -> Iterator[Any]:
+    for value in values:
+        yield from _items(value) if isinstance(value, list | tuple) else [value]
 
 
 def _restored(array: Array, device: str | None) -> Tensor:
