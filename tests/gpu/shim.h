@@ -39,6 +39,10 @@ static long long __double_as_longlong(double x) { return bits<long long>(x); }
 #define __popcll __builtin_popcountll
 
 template <class T> T atomicAdd(T* p, T x) { T old = *p; *p = old + x; return old; }
+static float atomicAdd(float* p, float x) {  // this one flushes subnormal numbers
+  auto flushed = [](float y) { return fpclassify(y) == FP_SUBNORMAL ? copysignf(0, y) : y; };
+  return std::exchange(*p, flushed(flushed(*p) + flushed(x)));
+}
 template <class T> T atomicMax(T* p, T x) { T old = *p; *p = old < x ? x : old; return old; }
 template <class T> T atomicMin(T* p, T x) { T old = *p; *p = x < old ? x : old; return old; }
 template <class T> T atomicCAS(T* p, T expected, T x) {

@@ -94,6 +94,19 @@ def test_the_shim_catches_a_barrier_that_some_threads_miss(tmp_path):
     assert [launch(limit, 1, 4) for limit in limits] == [0, 1]
 
 
+def test_the_mock_holds_calls_to_the_bindings():
+    mocked()
+    from gpu.mock_driver import check_against_bindings, has_no_driver
+
+    check_against_bindings("cuMemAlloc", [8], [1])
+    for arguments, results in ([8, 0], [1]), ([8], []):
+        with pytest.raises(AssertionError):
+            check_against_bindings("cuMemAlloc", arguments, results)
+    if has_no_driver():
+        with pytest.raises((TypeError, ValueError)):
+            check_against_bindings("cuStreamWaitEvent", ["stream", 1, 0], [])
+
+
 def test_threads_take_turns():
     device, found = fresh_shim()[0], {}
     squares = tw.jit(lambda x: (x * x).sum(), device=device)

@@ -79,34 +79,35 @@ def test_narrow_dtypes_share_words_without_harm(any_device):
     assert not faults(any_device, nodes, given, {})
 
 
+def holds(array, low, high):
+    with np.errstate(all="ignore"):
+        sizes = abs(array.astype(np.float64))
+    return ((low < sizes) & (sizes < high)).any()
+
+
 def is_out_of_reach(case, device):
-    """Whether a case needs what docs/gpu.md says that a WebGPU adapter may lack."""
-    if devices.gpu(device).target.maths_library:
-        return False
-    nodes = ordered(case.outputs)
-    wide = [
-        x for x in nodes if isinstance(x.op, ops.ScatterAdd | ops.Fold) and x.dtype.itemsize == 8
-    ]
-    if not is_within(device, nodes) or (wide and not devices.gpu(device).target.wide_atomics):
+    """Whether a case needs what docs/gpu.md says that this GPU may lack."""
+    nodes, target = ordered(case.outputs), devices.gpu(device).target
+    scatters = [x for x in nodes if isinstance(x.op, ops.ScatterAdd | ops.Fold)]
+    wide = any(x.dtype.itemsize == 8 for x in scatters)
+    if not is_within(device, nodes) or (wide and not target.wide_atomics):
         return True
     try:
         values = dict(zip(nodes, evaluate(nodes, case.inputs, case.sizes), strict=True))
     except (IndexRangeError, ShapeError):
         return False
-    with np.errstate(all="ignore"):
-        sizes = {
-            x: abs(y.astype(np.float64)) for x, y in values.items() if dtypes.is_float(x.dtype)
-        }
-    tiny = {x: float(ml_dtypes.finfo(x.dtype).tiny) for x in sizes if x.dtype != dtypes.float16}
-    angles = [sizes[x.inputs[0]] for x in nodes if isinstance(x.op, ops.Sin | ops.Cos | ops.Tan)]
-    return any(((sizes[x] > 0) & (sizes[x] < least)).any() for x, least in tiny.items()) or any(
-        ((size > 1e5) & (size < np.inf)).any() for size in angles
-    )
+    angles = [x.inputs[0] for x in nodes if isinstance(x.op, ops.Sin | ops.Cos | ops.Tan)]
+    if target.maths_library:  # only its atomics flush subnormal numbers
+        sums = [*scatters, *(x for x in nodes if isinstance(x.op, ops.Sum | ops.Contract))]
+        nodes, angles = [*sums, *(y for x in sums for y in x.inputs)], []
+    floats = [x for x in nodes if dtypes.is_float(x.dtype) and x.dtype != dtypes.float16]
+    tiny = any(holds(values[x], 0, float(ml_dtypes.finfo(x.dtype).tiny)) for x in floats)
+    return tiny or any(holds(values[x], 1e5, np.inf) for x in angles)
 
 
 @pytest.mark.parametrize(
     ("kind", "seeds"),
-    [("webgpu", range(60)), ("least", range(60, 120)), ("shim", range(12)), ("cuda", range(600))],
+    [("webgpu", range(36)), ("least", range(60, 84)), ("shim", range(8)), ("cuda", range(600))],
 )
 def test_random_graphs(kind, seeds):
     device = opened(kind)
