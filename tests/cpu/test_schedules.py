@@ -128,3 +128,19 @@ def test_tuning_times_once_changes_no_weight_and_keeps_its_winner(monkeypatch, t
     assert losses[1] == losses[2]
     np.testing.assert_allclose(losses[1], losses[0], rtol=1e-4)
     assert str(tuned[1].plan(9999)) == str(tuned[0].plan(9999)) != str(plain.plan(9999))
+
+
+def test_columns_that_a_scatter_leaves_alone_are_not_read_from_its_partial_sums():
+    def split_table(table, ids, rows):
+        updated = tw.scatter_add(table, ids, tw.pad(rows, ((0, 0), (0, 24))))
+        return updated[:, 40:] * 2, updated[:, :40] * 3
+
+    random = np.random.default_rng(0)
+    table, rows = (random.integers(1, 9, (4000, n)).astype(np.float32) for n in (64, 40))
+    ids = random.integers(0, 4000, 4000)
+    expected = table.copy()
+    np.add.at(expected[:, :40], ids, rows)
+    for threads in (1, 2, 3):
+        right, left = tw.jit(split_table, threads=threads)(table, ids, rows)
+        np.testing.assert_array_equal(right, expected[:, 40:] * 2)
+        np.testing.assert_array_equal(left, expected[:, :40] * 3)

@@ -152,6 +152,9 @@ def stride(offset: Dim, axis: Atom) -> int | None:
 def may_overlap(first: Load | Store, second: Load | Store) -> bool:
     if first.buffer is not second.buffer:
         return False
+    # A sum may be moved to a copy of its whole buffer, so only another sum can run beside it.
+    if sum(isinstance(x, Store) and x.combine is not None for x in (first, second)) == 1:
+        return True
     spans = [map(bounds, coordinates(x.offset, x.buffer.shape)) for x in (first, second)]
     return all(a[0] <= b[1] and b[0] <= a[1] for a, b in zip(*spans, strict=True))
 
