@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import tensorweld as tw
-from tensorweld import nn, optim
+from tensorweld import chess, nn, optim
 from tensorweld._backends.cpu.host import usable_cores
 
 CHECKS = {}
@@ -197,6 +197,14 @@ def the_backward_pass_stays_in_the_tile_of_the_forward_pass(comm):
     shared = tw.Trainer(network(hidden=128, threads=1), comm=comm)
     small, large = (shared.plan(size).scratch_bytes for size in (10_000, 20_000))
     assert large - small < 10_000 * 128
+
+
+@check
+def a_chess_batch_may_be_smaller_than_the_job(comm):
+    design, records = chess.standard_network("small", hidden=8), chess.load_sample().training[:1]
+    shared, alone = (chess.Model(design, device="reference", comm=x) for x in (comm, None))
+    share = shared.batch(records[shared.trainer.ranks.share(1)])
+    assert shared.trainer.step_share(share) == pytest.approx(alone.graph.loss(alone.batch(records)))
 
 
 @check

@@ -1,6 +1,8 @@
 import json
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -29,6 +31,12 @@ def test_on_ranks(job, name):
     if outcomes[0].startswith("skipped"):
         pytest.skip(outcomes[0])
     assert outcomes == ["passed"] * ranks
+
+
+def test_the_manuals_example_runs_on_two_ranks(mpiexec):
+    page = (Path(__file__).parents[2] / "docs" / "mpi.md").read_text(encoding="utf-8")
+    script, output = re.findall(r"```(?:python|text)\n(.*?)```", page, re.DOTALL)
+    assert mpiexec(2, "-c", script) == (0, output, "")
 
 
 def test_an_uncaught_error_on_one_rank_ends_the_job(mpiexec):
