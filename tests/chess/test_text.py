@@ -121,3 +121,12 @@ def test_plain_carries_values_and_drops_fillers(write):
     data = Dataset(write(f"{PLAIN}score 32002\ne\nscore 5\nnote hello\ne\n"))
     assert data.records()[["score", "result"]].tolist() == [(-250, 0), (-17, 1), (5, 1)]
     assert data.counts.dropped.total() == 1
+
+
+def test_a_hash_inside_an_epd_operation_is_no_comment(write):
+    lines = [
+        f'{A} bm Rh8#; c9 "1-0";',
+        f'{B} id "game #2"; c9 "1/2-1/2"; # said "1-0"',
+        f'{A} c9 "0-1";# note',
+    ]
+    assert read(write("\n".join(lines))) == read(write(BOOK))

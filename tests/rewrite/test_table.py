@@ -448,3 +448,42 @@ def test_a_view_and_its_inverse_cancel():
 
     plan = planned(f, A)
     assert sum(count(plan, name) for name in ("pad", "slice", "reshape", "transpose")) == 0
+
+
+def spread(xp, x, shape):
+    return xp.broadcast_to(xp.reshape(x, shape), (ROWS, 50, 16))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda xp, t, i: xp.sum(
+            (spread(xp, xp.arange(50), (1, 50, 1)) == spread(xp, i, (ROWS, 1, 1))) * t, axis=1
+        ),
+        lambda xp, t, i: xp.where(xp.arange(50) == i[:, None], 1.0, 0.0) @ t,
+        lambda xp, t, i: (i[:, None] == np.arange(50)) @ t,
+    ],
+    ids=["broadcast before promotion", "where", "NumPy's arange"],
+)
+def test_other_spellings_of_one_hot(function):
+    plan = planned(function, TABLE, IDS[:, 0], fast_math=True)
+    assert ("one_hot_to_gather" in plan.rules, cost(plan)) == (True, (1, 0))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda xp, t, i: xp.where(xp.arange(50) == i[:, None], 0.0, 1.0) @ t,
+        lambda xp, t, i: xp.where(xp.arange(50) == i[:, None], 2.0, 0.0) @ t,
+        lambda xp, t, i: (i[:, None] == np.arange(50) // 2) @ t,
+    ],
+)
+def test_near_misses_of_those_spellings(function):
+    assert "one_hot_to_gather" not in planned(function, TABLE, IDS[:, 0], fast_math=True).rules
+
+
+def test_two_comparisons_added_as_bools_become_an_equality_test():
+    compiled = tw.jit(lambda a, b: 1 - ((a < b) + (b < a)))
+    a, b = np.array([1, 2, np.nan, 0.0]), np.array([1, 1, 1, -0.0])
+    assert compiled(a, b).tolist() == [1, 0, 1, 1]
+    assert "comparisons_to_equal" in compiled.plan(a, b).rules

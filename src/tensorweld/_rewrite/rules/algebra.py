@@ -93,7 +93,14 @@ def _neither_less(dtype: dtypes.DType) -> Node:
 
 
 @rule(
-    of(Subtract, value(1), of(Add, of(Cast, of(Less, "a", "b")), of(Cast, of(Less, "b", "a")))),
+    of(
+        Subtract,
+        value(1),
+        either(
+            of(Add, of(Cast, of(Less, "a", "b")), of(Cast, of(Less, "b", "a"))),
+            of(Cast, of(Or, of(Less, "a", "b"), of(Less, "b", "a"))),  # + on bools is "or"
+        ),
+    ),
     examples=lambda: [_neither_less(_f32), _neither_less(_i32)],
 )
 def comparisons_to_equal(node: Node, a: Node, b: Node) -> Node:

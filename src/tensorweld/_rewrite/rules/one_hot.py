@@ -8,6 +8,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from tensorweld._core import dtypes
 from tensorweld._core.index import Dim
 from tensorweld._graph.node import Node
@@ -15,7 +17,9 @@ from tensorweld._ops import (
     And,
     Broadcast,
     Cast,
+    Constant,
     Contract,
+    Data,
     Equal,
     Gather,
     Iota,
@@ -63,7 +67,9 @@ class _Labelled(NamedTuple):
 
 
 def _stripped(node: Node, labels: Sequence[int | None], casts: bool = False) -> _Labelled:
-    """Look through the views that only add, drop or reorder axes, and if asked, through casts."""
+    """Look through the views that only add, drop or reorder axes, and if asked, through
+    whatever turns bools into numbers.
+    """
     labels = [None if size == 1 else n for n, size in zip(labels, node.shape, strict=True)]
     for _ in range(_MOST_VIEWS):
         match node.op:
@@ -76,12 +82,22 @@ def _stripped(node: Node, labels: Sequence[int | None], casts: bool = False) -> 
                 labels = [None if size == 1 else next(rest) for size in node.inputs[0].shape]
             case Cast() if casts:
                 pass
+            case Where() if casts and all(map(is_filled_with, node.inputs[1:], (1, 0))):
+                pass
             case ToDevice() if node.inputs[0].device is None:
                 pass
             case _:
                 break
         node = node.inputs[0]
     return _Labelled(node, tuple(labels))
+
+
+def _cast_first(x: _Labelled) -> _Labelled:
+    """`x` with its cast moved before the views under it, where promotion tends to put one."""
+    if not isinstance(x.node.op, Cast):
+        return x
+    inner = _stripped(x.node.inputs[0], x.labels)
+    return _Labelled(cast(inner.node, x.node.dtype), inner.labels)
 
 
 def _squeezed(node: Node) -> list[Dim]:
@@ -103,6 +119,9 @@ def _counter(x: _Labelled) -> int | None:
             return None
         if isinstance(x.node.op, Iota):
             return x.present[0]
+        if isinstance(x.node.op, Constant | Data):
+            counts = np.array_equal(x.node.op.array.ravel(), np.arange(size))
+            return x.present[0] if counts else None
         if not isinstance(x.node.op, Cast):
             break
         x = _stripped(x.node.inputs[0], x.labels)
@@ -124,7 +143,7 @@ def _gathered(
     """The sum of `hot * table` over the labels that are not in `out`."""
     if not isinstance(hot.node.op, Equal):
         return None
-    first, second = (_stripped(x, hot.labels) for x in hot.node.inputs)
+    first, second = (_cast_first(_stripped(x, hot.labels)) for x in hot.node.inputs)
     for counter, ids in (first, second), (second, first):
         axis = _counter(counter)
         if axis is None or axis in out or axis in ids.present:

@@ -27,7 +27,8 @@ _LOOSE_FEN = re.compile(
 )
 _ENCLOSED = re.compile(r'\[([^\]]*)\]|"+([^"]+)"+')
 _NUMBER_FIELD = re.compile(r'(?:^|[|;,\t])\s*"?[+-]?\d')
-_TRAILING_COMMENT = re.compile(r"\s*(?:#|\s//).*")
+# In EPD, a # in a quoted operand or after a move (`bm Qh7#;`) starts no comment.
+_TRAILING_COMMENT = re.compile(r'(\s"[^"]*"|[1-8QRBNO]#\s*;)|\s*(?:#|\s//).*')
 _TYPOGRAPHY = str.maketrans("−–—‐⁄“”", '----/""', "\ufeff\u200b\x1a")
 
 Fields = tuple[str, ...]  # board, side, halfmove clock, move number, score, result
@@ -58,7 +59,7 @@ def tidy(line: str) -> str:
     line = line.strip()
     if line.startswith(COMMENT_MARKS) or not line.strip('|,;-=+" \t'):
         return ""
-    return _TRAILING_COMMENT.sub("", line)
+    return _TRAILING_COMMENT.sub(r"\1", line)
 
 
 def split_fen(line: str) -> tuple[Fen, str]:
