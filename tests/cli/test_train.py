@@ -70,6 +70,15 @@ def test_the_length_of_a_superbatch_follows_the_data(run):
     assert run("eval checkpoints/small-1 startpos")[0] == 0
 
 
+def test_eval_uses_the_activation_and_scale_of_the_checkpoint(run):
+    run(f"train games.bf {TINY} --activation crelu --eval-scale 900")
+    export, fen = Path("checkpoints/small-2/quantised.bin"), "4k3/8/8/8/8/8/4P3/4K2R w"
+    (trained,) = chess.QuantisedNetwork(export, activation="crelu", scale=900).evaluate(fen)
+    (usual,) = chess.QuantisedNetwork(export).evaluate(fen)
+    assert int(run(f"eval {export} {fen}")[1]) == trained != usual
+    assert int(run(f"eval {export} {fen} --activation screlu --scale 400")[1]) == usual
+
+
 def test_a_book_trains_on_results_alone(run):
     Path("book.epd").write_text("4k3/8/8/8/8/8/4P3/4K2R b - - 3 40 [1.0]\n" * 9)
     assert "wdl 1.0" in run(f"train book.epd {TINY}")[1]
