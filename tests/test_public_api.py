@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import re
+import tomllib
 from importlib import resources
 from pathlib import Path
 
@@ -76,6 +77,14 @@ def test_every_public_name_has_a_docstring():
 
 def test_the_package_is_marked_as_typed():
     assert (resources.files("tensorweld") / "py.typed").is_file()
+
+
+def test_every_extra_that_is_named_exists():
+    project = PINNED.parents[1] / "pyproject.toml"
+    text = project.read_text(encoding="utf-8")
+    lists = re.findall(r"tensorweld\[(.*?)\]", text)
+    named = {name for names in lists for name in names.split(",")}
+    assert set() < named <= set(tomllib.loads(text)["project"]["optional-dependencies"])
 
 
 if __name__ == "__main__":

@@ -155,6 +155,8 @@ class _Probe(NamedTuple):
 def _probe(
     f: _Function, args: Sequence[Any], eps: float | None, generator: np.random.Generator
 ) -> _Probe:
+    if hasattr(args, "shape"):
+        raise InputError("args must be a tuple of the function's arguments, as in (x,)")
     inputs = Flat.of(tuple(args), "args", "the check")
     outputs = Flat.of(f(*inputs.tree()), "result", "the check")
     precision = max(_precision(inputs.nodes), _precision(outputs.nodes))

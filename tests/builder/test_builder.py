@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import numpy as np
 import pytest
 
@@ -234,3 +237,14 @@ def test_matmul_takes_a_sparse_input():
     table = builder.constant([[1.0], [10.0], [100.0]])
     graph = builder.build(outputs={"y": tw.matmul(builder.sparse_input("ids", 3, 2), table)})
     assert graph.forward({"ids": np.array([[0, 2], [1, -1]])})["y"].tolist() == [[101], [10]]
+
+
+def test_a_deep_copy_keeps_its_weights_and_pickling_says_what_to_do():
+    graph = network()
+    trainer = tw.Trainer(graph)
+    trainer.step(batch())
+    twin, loss = copy.deepcopy(graph), graph.loss(batch())
+    trainer.step(batch())
+    assert twin.loss(batch()) == loss != graph.loss(batch())
+    with pytest.raises(tw.GraphError, match="get_weights"):
+        pickle.dumps(graph)

@@ -97,3 +97,8 @@ def test_checks_that_could_not_fail_are_refused():
     for f, x in [(tw.argmax, random(3)), (tw.sin, random(3).astype(tw.float16))]:
         with pytest.raises(tw.DTypeError, match="float32 or float64"):
             testing.check_grads(f, [x])
+
+
+def test_a_bare_array_is_not_taken_for_a_list_of_arguments():
+    with pytest.raises(tw.InputError, match="tuple"):
+        tw.testing.check_grads(tw.sin, np.ones((1, 3)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from tensorweld._builder.entry import Entry
 from tensorweld._builder.inputs import Batch, Input
@@ -46,7 +46,7 @@ class Graph:
     ) -> None:
         self._inputs, self._weights = dict(inputs), dict(weights)
         self._loss, self._outputs, self._options = loss, dict(outputs), options
-        self._store = Store(self._weights, seed, options.device)
+        self._seed, self._store = seed, Store(self._weights, seed, options.device)
 
     @property
     def device(self) -> str:
@@ -89,6 +89,18 @@ class Graph:
     def dot(self) -> str:
         """The graph as written, in Graphviz's DOT language."""
         return to_dot(self._roots())
+
+    def __deepcopy__(self, memo: object) -> Graph:
+        twin = Graph(
+            self._inputs, self._weights, self._loss, self._outputs, self._options, self._seed
+        )
+        twin.set_weights(self.get_weights(copy=False))
+        return twin
+
+    def __reduce__(self) -> NoReturn:
+        raise GraphError(
+            "a Graph cannot be pickled; save get_weights(), and build the graph again to load them"
+        )
 
     def __str__(self) -> str:
         return to_text(self._roots())
