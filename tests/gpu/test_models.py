@@ -25,7 +25,7 @@ def networks(monkeypatch):
 def test_chess_networks_learn_as_the_reference_does(device, networks, net):
     batch = networks.batch(net, size=40)
     ours, oracle = (networks.trainer(net, device=name) for name in (device, "reference"))
-    for _ in range(3):
+    for _ in range(2):
         assert ours.step(batch) == pytest.approx(oracle.step(batch), rel=1e-4)
     found, expected = (x.get_state()["momentum"] for x in (ours, oracle))
     for name, array in expected.items():

@@ -66,6 +66,14 @@ def test_float32_functions_and_their_special_values(any_device):
     assert not faults(any_device, nodes, dict(zip((x, y), pair, strict=True)), {})
 
 
+def test_a_shader_compiler_folds_nothing(device):
+    x = ops.parameter("x", Type(dtypes.float32, (5,)))
+    zero, large = ops.full_like(x, -0.0), ops.full_like(x, 1e9)
+    nodes = [ops.multiply(zero, x), ops.multiply(x, zero), ops.subtract(x, x)]
+    nodes += [ops.subtract(ops.add(large, x), large), ops.subtract(ops.add(x, large), large)]
+    assert not faults(device, nodes, {x: np.float32([1.5, -2, 0, np.inf, np.nan])}, {})
+
+
 def test_narrow_dtypes_share_words_without_harm(any_device):
     random, nodes, given = np.random.default_rng(0), [], {}
     ids = ops.parameter("ids", Type(dtypes.int32, (700,)))
@@ -93,6 +101,7 @@ def is_out_of_reach(case, device):
     if not is_within(device, nodes) or (wide and not target.wide_atomics):
         return True
     try:
+        Executable(list(case.inputs), case.outputs, Options("reference"))._require(case.sizes)
         values = dict(zip(nodes, evaluate(nodes, case.inputs, case.sizes), strict=True))
     except (IndexRangeError, ShapeError):
         return False

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorweld._backends.gpu.device import Block, Dispatch, Gpu, Recording
-from tensorweld._backends.webgpu.render import render
+from tensorweld._backends.webgpu.render import ZEROS, render
 from tensorweld._core import dtypes
 from tensorweld._core.dtypes import Array
 from tensorweld._core.errors import DeviceError
@@ -183,7 +183,8 @@ class WebGpu(Gpu):
         device, steps = self._device, []
         uniforms: dict[tuple[int, ...], Any] = {}
         for kernel, groups, places, arguments in dispatches:
-            numbers = (0, 0, *arguments, *[0] * ((2 - len(arguments)) % 4))
+            numbers = (*[0] * len(ZEROS), *arguments)
+            numbers += (0,) * (-len(numbers) % 4)
             if numbers not in uniforms:
                 data = np.array(numbers, np.int32)
                 uniforms[numbers] = device.create_buffer_with_data(data=data, usage="UNIFORM")

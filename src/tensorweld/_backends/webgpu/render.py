@@ -12,12 +12,15 @@ from tensorweld._loops.ir import Register
 from tensorweld._schedule.gpu.launches import THREADS
 from tensorweld._stages.expression import Buffer
 
+# Zeros that a shader compiler cannot see. With one for all three, some pairs would cancel.
+ZEROS = ("for_left", "for_right", "for_constants")
+
 _ATOMICS = {"add": "atomicAdd", "maximum": "atomicMax", "minimum": "atomicMin", "xor": "atomicXor"}
 _WRAPPING = ("add", "subtract", "multiply", "quotient", "shift_left")
 
 
 def render(shader: Shader) -> str:
-    """Buffer n is binding n. The last binding holds two zeros and then the arguments, as int32."""
+    """Buffer n is binding n. The last binding holds the zeros and then the arguments, as int32."""
     return _Wgsl(shader).text()
 
 
@@ -40,7 +43,7 @@ def _sign_bit(dtype: DType) -> str:
     return "0x80000000u" if dtype == dtypes.float32 else "0x8000000000000000lu"
 
 
-def _opaque(bits: str, dtype: DType, zero: str = "zero") -> str:
+def _opaque(bits: str, dtype: DType, zero: str = "for_left") -> str:
     """Shader compilers reorder float arithmetic, but not through a zero that they cannot see."""
     return f"bitcast<{_type(dtype)}>({bits} ^ u{8 * dtype.itemsize}({zero}))"
 
@@ -54,7 +57,7 @@ class _Wgsl(Renderer):
                 element = f"atomic<{_type(shader.atomic[buffer])}>"
             # Buffers may share a block, which one dispatch must bind in one way throughout.
             self._bind(n, f"var<storage, read_write> {names[buffer]}: array<{element}>")
-        vectors = (len(shader.arguments) + 5) // 4
+        vectors = (len(ZEROS) + len(shader.arguments) + 3) // 4
         self._bind(len(shader.buffers), f"var<uniform> sizes: array<vec4<i32>, {vectors}>")
         self.lines += [
             *(
@@ -65,9 +68,9 @@ class _Wgsl(Renderer):
             "fn main(@builtin(local_invocation_index) thread: u32,",
             "        @builtin(workgroup_id) group: vec3<u32>,",
             "        @builtin(num_workgroups) groups: vec3<u32>) {",
-            "  let zero = u32(sizes[0][0]); let nought = u32(sizes[0][1]);",
+            *(f"  let {name} = u32(sizes[0][{n}]);" for n, name in enumerate(ZEROS)),
         ]
-        for n, register in enumerate(shader.arguments.values(), 2):
+        for n, register in enumerate(shader.arguments.values(), len(ZEROS)):
             self.lines.append(f"  let {names[register]} = sizes[{n // 4}][{n % 4}];")
         self.lines += [f"  var {names[cell]}: {_type(cell.dtype)};" for cell in shader.cells]
         self.statements(shader.body)
@@ -94,8 +97,8 @@ class _Wgsl(Renderer):
         return _narrowed(text, x.dtype) if opcode in _WRAPPING else text
 
     def _float_binary(self, sign: str, x: Register, y: Register) -> str:
-        left, right = _opaque(self._bits(x), x.dtype), _opaque(self._bits(y), y.dtype, "nought")
-        text = f"({left} {sign} {right})"  # with one zero for both, x - x would fold
+        left, right = _opaque(self._bits(x), x.dtype), _opaque(self._bits(y), y.dtype, "for_right")
+        text = f"({left} {sign} {right})"
         if sign in "+-*/":
             return text
         # A compiler may assume that there are no NaNs, so they are found by their bits.
@@ -125,7 +128,7 @@ class _Wgsl(Renderer):
         if name[0] == "i":
             return f"{name}({value + 1} - 1)" if value == -(2**63) else f"{name}({value})"
         text = f"{value:#x}{'l' * (dtype.itemsize == 8)}u"
-        return _opaque(text, dtype) if name[0] == "f" else text
+        return _opaque(text, dtype, "for_constants") if name[0] == "f" else text
 
     def value_thread(self, result: Register, _: None) -> str:
         return "i32(thread)"
