@@ -79,6 +79,11 @@ def test_eval_uses_the_activation_and_scale_of_the_checkpoint(run):
     assert int(run(f"eval {export} {fen} --activation screlu --scale 400")[1]) == usual
 
 
+def test_resuming_with_nothing_to_resume_says_so(run):
+    assert "no checkpoint of small; starting afresh" in run(f"train games.bf {TINY} --resume")[1]
+    assert "afresh" not in run(f"train games.bf {TINY} --resume")[1]
+
+
 def test_a_book_trains_on_results_alone(run):
     Path("book.epd").write_text("4k3/8/8/8/8/8/4P3/4K2R b - - 3 40 [1.0]\n" * 9)
     assert "wdl 1.0" in run(f"train book.epd {TINY}")[1]

@@ -86,6 +86,8 @@ def train(
             del newest
         elif start_from is not None:
             ranks.on_first(_start_from, Path(start_from), model)
+        elif resume:
+            run.display.say(f"{out} has no checkpoint of {network.name}; starting afresh")
         last = run.finish(replacing=overwrite)
     return TrainingResult(last, run.log, model)
 
