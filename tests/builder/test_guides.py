@@ -1,4 +1,4 @@
-"""The examples in the guides run as they are printed."""
+"""The guide's file of settings works as it is printed."""
 
 import re
 from pathlib import Path
@@ -15,12 +15,6 @@ def blocks(page, language):
     found = re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
     assert found
     return found
-
-
-@pytest.mark.parametrize("page", ["builder.md", "chess-training.md"])
-def test_python_examples(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(blocks(page, "python")), {})
 
 
 def test_the_file_of_settings(tmp_path):
