@@ -26,12 +26,22 @@ if hasattr(os, "register_at_fork"):
     )
 
 
+def _links_whole(processor: Processor) -> bool:
+    """Whether JITLink serves, which keeps an object's sections together.
+
+    The older linker maps each wherever there is room, and aborts the process if code then lies
+    over 2 GiB from its constants. Where that one must be used, code takes 64-bit addresses.
+    """
+    return "windows" not in processor.triple
+
+
 def _new_machine(processor: Processor) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     llvm.initialize_native_asmparser()
+    reloc, model = ("pic", "small") if _links_whole(processor) else ("static", "large")
     return llvm.Target.from_triple(processor.triple).create_target_machine(
-        cpu=processor.name, features=processor.features, opt=2, reloc="pic", codemodel="small"
+        cpu=processor.name, features=processor.features, opt=2, reloc=reloc, codemodel=model
     )
 
 
@@ -40,7 +50,9 @@ _machine = cache(_new_machine)
 
 @cache
 def _linker() -> Any:
-    return llvm.create_lljit_compiler(_new_machine(processor()))
+    return llvm.create_lljit_compiler(
+        _new_machine(processor()), use_jit_link=_links_whole(processor())
+    )
 
 
 def machine_code(text: str, processor: Processor, assembly: bool = False) -> Any:
