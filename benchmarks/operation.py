@@ -9,12 +9,12 @@ import argparse
 import json
 import multiprocessing
 import os
-import resource
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 from typing import Any
 
 import nnue_networks as networks
@@ -31,13 +31,20 @@ def _rate(trainer: Any, batch: Any) -> float:
     return steps / elapsed
 
 
+def _asked(pipe: Any) -> bool:
+    try:
+        return pipe.recv()
+    except EOFError:
+        return False
+
+
 def _serve(net: str | None, pipe: Any) -> None:
     """On each request, train with one thread for a while; or without a net, just spin."""
     if net:
         trainer, batch = networks.trainer(net, threads=1), networks.batch(net)
         trainer.step(batch)
     pipe.send(0)
-    while pipe.recv():
+    while _asked(pipe):
         start = time.perf_counter()
         while not net and time.perf_counter() - start < SECONDS + 0.05:
             pass
@@ -133,7 +140,9 @@ def first_step(net: str) -> None:
     for _ in range(3):
         trainer.step(batch)
         times.append(time.perf_counter())
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+    # Not getrusage, whose figure starts from that of the parent process.
+    status = Path("/proc/self/status").read_text()
+    peak = int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
     print(json.dumps([times[1] - times[0] - (times[3] - times[2]), peak]))
 
 
