@@ -33,8 +33,17 @@ def expectations(outputs, inputs, sizes):
                 values[node] = np.asarray(node.op.evaluate(node, arrays, sizes))
             step = _Step(node, values[node], arrays, [slacks[x] for x in node.inputs], sizes)
             slack = np.where(np.isnan(found := step.slack()), np.inf, found)
+            slack = np.where(_sums_overflowed_products(node, values), np.inf, slack)
             slacks[node] = np.broadcast_to(slack, values[node].shape)
     return [(values[node], slacks[node]) for node in outputs]
+
+
+def _sums_overflowed_products(node, values):
+    """A fused multiply-add never rounds its product, so that cannot overflow by itself."""
+    if not (isinstance(node.op, ops.Sum) and isinstance(node.inputs[0].op, ops.Multiply)):
+        return False
+    product, x, y = (values[part] for part in (node.inputs[0], *node.inputs[0].inputs))
+    return (np.isinf(product) & np.isfinite(x) & np.isfinite(y)).any(node.op.axes)
 
 
 def mismatches(found, expected, slack):
