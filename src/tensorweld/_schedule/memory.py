@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tensorweld._core.index import Dim, never_negative
@@ -23,8 +23,7 @@ class Memory:
 def plan_memory(steps: Sequence[Step], share: bool = True) -> Memory:
     memory = Memory()
     shared = [
-        [step.buffer] if isinstance(step, Verify) else _buffers([step], per_thread=False)
-        for step in steps
+        [step.buffer] if isinstance(step, Verify) else _shared_buffers(step) for step in steps
     ]
     private = [
         [buffer for buffer in kernel.buffers if buffer.per_thread]
@@ -36,9 +35,9 @@ def plan_memory(steps: Sequence[Step], share: bool = True) -> Memory:
     return memory
 
 
-def _buffers(steps: Iterable[Step], per_thread: bool) -> list[Buffer]:
-    found = (buffer for kernel in kernels_of(steps) for buffer in kernel.buffers)
-    return [x for x in found if x.role != "external" and x.per_thread == per_thread]
+def _shared_buffers(step: Step) -> list[Buffer]:
+    found = (buffer for kernel in kernels_of([step]) for buffer in kernel.buffers)
+    return [x for x in found if x.role != "external" and not x.per_thread]
 
 
 def _assign(memory: Memory, moments: Sequence[Sequence[Buffer]], share: bool) -> None:
