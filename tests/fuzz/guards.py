@@ -48,6 +48,9 @@ def guarded_buffers(device, at_end, separate):
     if device != "cpu":
         yield
         return
-    allocate = functools.partial(guarded_empty, at_end=at_end)
-    with mock.patch.multiple(memory, allocate=allocate, SEPARATE=separate):
+
+    def allocator(shape, dtype):
+        return functools.partial(guarded_empty, shape, dtype, at_end)
+
+    with mock.patch.multiple(memory, allocator=allocator, SEPARATE=separate):
         yield

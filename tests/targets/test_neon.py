@@ -10,7 +10,7 @@ from targets.answers import check
 from targets.objects import object_code
 from targets.programs import CASES, training_step
 
-from tensorweld._backends.cpu import driver, frame, pool
+from tensorweld._backends.cpu import frame, memory, pool
 
 COMPILER, EMULATOR = "aarch64-linux-gnu-gcc", "qemu-aarch64"
 pytestmark = pytest.mark.skipif(
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.skipif(
 
 PLACES = {
     "FIRST_SYMBOL": frame.Frame(0, 0, 0).symbol(0),
-    "DATA_FIELD": driver._DATA_FIELD,
+    "DATA_FIELD": memory.DATA_FIELD,
     **{name: getattr(frame, name) for name in ("POOL", "LAUNCH", "MEASURES", "SLOT_COUNT")},
     **{
         f"POOL{name}": getattr(pool, name)

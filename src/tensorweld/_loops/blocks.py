@@ -18,7 +18,7 @@ class Run(NamedTuple):
 
 
 def runs(name: str, extent: Dim, lanes: int, copies: int, may_repeat: bool = False) -> list[Run]:
-    """If `may_repeat`, a short last block does its last row again instead of getting a loop."""
+    """If `may_repeat`, a short last block does some positions twice, and needs no smaller loop."""
     block = lanes * copies
 
     def run(stop: Dim, start: Dim, step: int, widths: list[int], base: Dim = 0) -> Run:
@@ -30,7 +30,10 @@ def runs(name: str, extent: Dim, lanes: int, copies: int, may_repeat: bool = Fal
     found = [run(extent // block, 0, block, [lanes] * copies)]
     if isinstance(rest, int):
         widths = [min(lanes, rest - done) for done in range(0, rest, lanes)]
-        found += [run(1, 0, 0, widths, extent - rest)] if rest else []
+        last = run(1, 0, 0, widths, extent - rest)
+        if may_repeat and rest > lanes:  # a part of a vector takes several instructions to load
+            last.positions[-1] = extent - lanes + lane(lanes)
+        found += [last] if rest else []
     elif may_repeat and lanes == 1:
         whole = run(ceiling_divide(extent, block), 0, block, [1] * copies)
         later = [minimum(position, extent - 1) for position in whole.positions[1:]]
@@ -43,12 +46,13 @@ def runs(name: str, extent: Dim, lanes: int, copies: int, may_repeat: bool = Fal
     return [run for run in found if bounds(run.counter.extent)[1] > 0]
 
 
-def each_block(emitter: Emitter, found: list[Run]) -> Iterator[list[Dim]]:
+def each_block(emitter: Emitter, found: list[Run], unrolled: int = 1) -> Iterator[list[Dim]]:
     """Open each run's loop in turn, and give the positions of its block while it is open."""
     for counter, start, positions in found:
         if counter.extent == 1 and start == 0:
             yield positions
             continue
-        with emitter.builder.loop(emitter.dim(start), emitter.dim(counter.extent)) as register:
+        limits = emitter.dim(start), emitter.dim(counter.extent)
+        with emitter.builder.loop(*limits, unrolled) as register:
             emitter.builder.known[counter] = register
             yield positions

@@ -118,11 +118,12 @@ class Register:
             self if scalar else self.builder.pure("extract", self.dtype, 1, self, detail=position)
         )
 
-    def shuffled(self, positions: Sequence[int]) -> Register:
-        if len(positions) == 1:
+    def shuffled(self, positions: Sequence[int], other: Register | None = None) -> Register:
+        """Positions beyond this vector's own are those of `other`, which is as long."""
+        if len(positions) == 1 and other is None:
             return self.lane(positions[0])
         return self.builder.pure(
-            "shuffle", self.dtype, len(positions), self, detail=tuple(positions)
+            "shuffle", self.dtype, len(positions), self, other or self, detail=tuple(positions)
         )
 
     def spread(self, lanes: int) -> Register:
@@ -160,6 +161,7 @@ class For(NamedTuple):
     start: Register
     stop: Register
     body: list[Statement]
+    unrolled: int = 1  # how many iterations are worth writing out together
 
 
 class If(NamedTuple):
@@ -251,10 +253,13 @@ class Builder:
         return value.to(dtypes.int64) if isinstance(value, Register) else self.constant(value)
 
     @contextmanager
-    def loop(self, start: Register | int, stop: Register | int) -> Iterator[Register]:
-        statement = For(Register(self, dtypes.int64, 1), self._index(start), self._index(stop), [])
-        with self._inside(statement):
-            yield statement.counter
+    def loop(
+        self, start: Register | int, stop: Register | int, unrolled: int = 1
+    ) -> Iterator[Register]:
+        first, end = self._index(start), self._index(stop)
+        counter = Register(self, first.dtype, 1)
+        with self._inside(For(counter, first, end, [], unrolled)):
+            yield counter
 
     @contextmanager
     def when(self, condition: Register) -> Iterator[None]:

@@ -16,12 +16,12 @@ from tensorweld._loops.ir import Builder, Cell, Function
 from tensorweld._loops.sums import Summer
 from tensorweld._loops.values import Computed, Emitter
 from tensorweld._schedule.steps import Nest
-from tensorweld._stages.expression import TRUE, Rewriter, lookups
+from tensorweld._stages.expression import TRUE, Load, Rewriter, lookups
+from tensorweld._stages.stage import Stage
 
 
 def generate_nest(nest: Nest) -> Function:
     emitter = Emitter(Builder())
-    may_repeat = bool(nest.stage.reductions) and all(s.combine is None for s in nest.stage.stores)
 
     def descend(depth: int, places: dict[Var, list[Dim]]) -> None:
         if depth == len(nest.loops):
@@ -29,11 +29,21 @@ def generate_nest(nest: Nest) -> Function:
             return
         axis, lanes, copies = nest.loops[depth]
         extent = Rewriter({outer: at[0] for outer, at in places.items()}).dim(axis.extent)
-        for positions in each_block(emitter, runs(axis.name, extent, lanes, copies, may_repeat)):
+        found = runs(axis.name, extent, lanes, copies, _may_repeat(nest.stage, lanes))
+        for positions in each_block(emitter, found):
             descend(depth + 1, places | {axis: positions})
 
     descend(0, {})
     return emitter.builder.function
+
+
+def _may_repeat(stage: Stage, lanes: int) -> bool:
+    """Whether one block can cover a position twice. With reductions, it loads before it stores."""
+    if any(store.combine for store in stage.stores):
+        return False
+    written = {store.buffer for store in stage.stores}
+    rereads = any(load.buffer in written for load in stage.loads)
+    return bool(stage.reductions) or (lanes > 1 and not rereads)
 
 
 def _block(emitter: Emitter, nest: Nest, places: dict[Var, list[Dim]]) -> None:
@@ -45,6 +55,11 @@ def _block(emitter: Emitter, nest: Nest, places: dict[Var, list[Dim]]) -> None:
     guard = Rewriter(copies[0]).value(nest.stage.stores[0].guard)
     with nullcontext() if guard is TRUE else emitter.builder.when(emitter.value(guard)):
         _add_sums(emitter, nest, copies)
+        if not nest.stage.reductions and sum(loop.block > 1 for loop in nest.loops) > 1:
+            written = {store.buffer for store in nest.stage.stores}
+            loads = [load for load in nest.stage.loads if load.buffer not in written]
+            offsets = ((x.buffer, Rewriter(copy).dim(x.offset)) for copy in copies for x in loads)
+            emitter.load_squares(Load(*place) for place in offsets)
         # Copies may repeat a row of a buffer that is updated in place, if there are reductions.
         for together in [copies] if nest.stage.reductions else [[copy] for copy in copies]:
             rewriters = map(Rewriter, together)

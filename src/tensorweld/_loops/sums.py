@@ -12,7 +12,7 @@ from tensorweld._loops.arithmetic import compute
 from tensorweld._loops.blocks import each_block, runs
 from tensorweld._loops.ir import Cell, Register
 from tensorweld._loops.values import Emitter, lanes_of
-from tensorweld._stages.expression import Rewriter, Value, identity, lookups
+from tensorweld._stages.expression import Load, Rewriter, Value, identity, lookups, walk
 
 # A float32 total takes this many terms before it is added to a float64 one, so that the error of
 # a sum does not grow with its length. Products have more registers to empty, and do so less often.
@@ -57,6 +57,7 @@ class Summer:
         short = (
             len(axes) > 1 and self.lanes == 1 and isinstance(last.extent, int) and last.extent < 8
         )
+        unrolled = _unrolled(last, terms) if self.lanes == 1 else 1
         start = emitter.value(identity(self.combine, terms[0].dtype))
         kinds = dict.fromkeys(kind for run in inner for kind in _kinds(run.positions))
         cells: list[dict[tuple[int, int], Cell]] = [
@@ -71,7 +72,7 @@ class Summer:
                     descend(depth + 1, places | {axis: position})
                 return
             written_out: Iterator[list[Dim]] = ([n] for n in range(last.high + 1))
-            for positions in written_out if short else each_block(emitter, inner):
+            for positions in written_out if short else each_block(emitter, inner, unrolled):
                 for kind, position in zip(_kinds(positions), positions, strict=True):
                     rewriter = Rewriter(places | {axis: position})
                     for own, term in zip(cells, terms, strict=True):
@@ -95,6 +96,18 @@ class Summer:
                 half = 1 << (first.lanes - 1).bit_length() - 1
                 parts += [first.shuffled(range(half)), first.shuffled(range(half, first.lanes))]
         return parts[0]
+
+
+def _unrolled(axis: Var, terms: Sequence[Value]) -> int:
+    """A product's loop keeps a core so busy that even its counting is worth saving."""
+    if len(terms) < 8 or axis.high < 7 or lookups(axis.extent):
+        return 1
+    items = walk(terms)
+    loads = [item for item in items if isinstance(item, Load)]
+    # Steps that share loads, as along a convolution's window, would run out of registers.
+    following = Rewriter({axis: axis.index + 1})
+    sliding = not set(loads).isdisjoint(following.value(x) for x in loads if axis in x.variables)
+    return 1 if sliding or len(items) > 3 * len(terms) else 4
 
 
 def _kinds(positions: Sequence[Dim]) -> list[tuple[int, int]]:

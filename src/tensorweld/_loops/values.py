@@ -21,8 +21,10 @@ from tensorweld._core.index import (
     terms_of,
     variables,
 )
+from tensorweld._loops import shuffles
 from tensorweld._loops.arithmetic import compute
 from tensorweld._loops.ir import Builder, Register
+from tensorweld._schedule.estimate import SQUARE, is_dense, lane_distances
 from tensorweld._stages.expression import (
     Apply,
     Buffer,
@@ -110,12 +112,28 @@ class Emitter:
         for n, start in enumerate(starts):
             self.builder.store(buffer, start, value if len(starts) == 1 else value.lane(n))
 
+    def load_squares(self, loads: Iterable[Load]) -> None:
+        """Where `loads` read down neighbouring columns, read along the rows and transpose."""
+        waiting = dict.fromkeys(sorted(loads, key=lambda load: constant_of(load.offset)))
+        for load in waiting:
+            along = lane_in(variables(load.offset))
+            if along is None or along.high + 1 not in (4, 8, 16) or load in self.builder.known:
+                continue
+            columns = [Load(load.buffer, load.offset + n) for n in range(SQUARE)]
+            if (stride(load.offset, along) or 0) >= SQUARE and all(x in waiting for x in columns):
+                vectors = shuffles.transposed(load.buffer, self._runs(load.offset))
+                for column, vector in zip(columns, vectors, strict=True):
+                    self.builder.known.setdefault(column, vector)
+
     def _load(self, buffer: Buffer, offset: Dim) -> Register:
         self._prefetch(buffer, offset)
         along = lane_in(variables(offset))
-        if along and stride(offset, along) == -1:
-            forwards = Rewriter({along: along.high - along.index}).dim(offset)
-            return self._load(buffer, forwards).shuffled(range(along.high, -1, -1))
+        if along and stride(offset, along) != 1:
+            distances = lane_distances(offset, along, along.high + 1)
+            if distances and is_dense(distances):
+                return shuffles.picked(
+                    buffer, self.dim(Rewriter({along: 0}).dim(offset)), distances
+                )
         starts = self._runs(offset)
         lanes = lanes_of(variables(offset)) // len(starts)
         return self.builder.assemble([self.builder.load(buffer, start, lanes) for start in starts])

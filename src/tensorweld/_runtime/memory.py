@@ -10,12 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld._backends.cpu.memory import allocate
+from tensorweld._backends.cpu.memory import aligned_copy, allocate
 from tensorweld._backends.gpu.array import DeviceArray
 from tensorweld._core.dtypes import Array, DType
 from tensorweld._runtime import devices
 
 Run = Callable[[list[Array]], list[Array]]
+
+
+def copied(array: Array, dtype: DType) -> Array:
+    """A copy of a host array, laid out as generated code reads fastest."""
+    return aligned_copy(array, dtype)
 
 
 def zeros(shape: tuple[int, ...], dtype: DType, device: str = devices.DEFAULT) -> Array:
@@ -41,7 +46,7 @@ def duplicate(array: Any) -> Array:
     """A copy in the same memory."""
     if isinstance(array, DeviceArray):
         return DeviceArray.holding(array.gpu, array)  # type: ignore[return-value]
-    return array.copy()  # type: ignore[no-any-return]
+    return aligned_copy(array, array.dtype)
 
 
 def crossing(

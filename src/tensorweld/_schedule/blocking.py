@@ -12,11 +12,14 @@ from typing import NamedTuple
 from tensorweld._core import dtypes
 from tensorweld._core.index import Var, variables
 from tensorweld._schedule.estimate import (
+    SQUARE,
     body_of,
     cost,
     footprint,
     indices,
+    is_dense,
     iterations,
+    lane_distances,
     lane_stride,
     terms,
     usual,
@@ -137,7 +140,7 @@ class _Blocking:
             yield _Choice(self._cycles(tallies, {}), None, None, sums_in_vectors)
         elif not self.stage.reductions:
             loop = Loop(first, lanes, self._plain_copies(first))
-            yield _Choice(self._cycles_each(tallies, loop, None), loop, None)
+            yield _Choice(self._cycles_each(tallies, loop, None), loop, self._across(first))
         else:
             vectors = -(-usual(first.extent) // lanes)
             most = 4 if sums_in_vectors else vectors if vectors <= 12 else 8
@@ -157,8 +160,22 @@ class _Blocking:
     def _plain_copies(self, axis: Var) -> int:
         if self._scatters():
             return 8
-        steps = sum(cost(item) + isinstance(item, Load) for item in self.stage.items)
+        steps = self._steps()
         return 4 if steps <= 8 and not self._transposes(axis) else 2 if steps <= 64 else 1
+
+    def _across(self, vector: Var) -> Loop | None:
+        """Copies along the rows of an operand whose columns the vectors run down."""
+        if self._steps() <= 32 and all(store.is_plain for store in self.stage.stores):
+            for load in self.stage.loads:
+                apart = (lane_stride(load.offset, vector, self.lanes) or 0) >= SQUARE
+                if apart and not self._repacked(load, vector, None):
+                    for axis in self.free:
+                        if stride(load.offset, axis) == 1 and usual(axis.extent) >= SQUARE:
+                            return Loop(axis, 1, SQUARE)
+        return None
+
+    def _steps(self) -> int:
+        return sum(cost(item) + isinstance(item, Load) for item in self.stage.items)
 
     def _scatters(self) -> bool:
         """Whether the stage adds one row to several, and so should hold it in registers."""
@@ -169,7 +186,8 @@ class _Blocking:
 
     def _transposes(self, axis: Var) -> bool:
         loads = (x for x in self.stage.loads if not lookups(x.offset))
-        return any(abs(lane_stride(x.offset, axis, self.lanes) or 0) >= 64 for x in loads)
+        far = (x for x in loads if abs(lane_stride(x.offset, axis, self.lanes) or 0) >= 64)
+        return not all(self._repacked(load, axis, None) for load in far)
 
     def _tallies(self, vector: Var | None, sums_in_vectors: bool) -> Iterator[_Tally]:
         outer = self._tally(
@@ -203,12 +221,7 @@ class _Blocking:
                 weight = 1 if isinstance(item, Load) else 2
                 self._fetch(tally, item, vector, total)
                 tally.loads[self._axes(item)] += weight * self._access(item, vector, total)
-                if (
-                    total
-                    and isinstance(item, Load)
-                    and vector
-                    and self._repacked(item, vector, total)
-                ):
+                if isinstance(item, Load) and vector and self._repacked(item, vector, total):
                     assert self.packer is not None
                     moved = self.lanes / self.packer.reuse(item, self.stage, total)
                     tally.operations[frozenset(self.stage.axes)] += 2 * _PACKING * moved
@@ -235,11 +248,15 @@ class _Blocking:
         """How many loads it takes to fetch one vector."""
         if vector is None or lane_stride(access.offset, vector, self.lanes) in (0, 1, -1):
             return 1
-        if total and isinstance(access, Load) and self._repacked(access, vector, total):
-            return 1
+        if isinstance(access, Load):
+            if self._repacked(access, vector, total):
+                return 1
+            distances = lane_distances(access.offset, vector, self.lanes)
+            if distances and is_dense(distances):
+                return 2 * (1 + (max(distances) - min(distances)) // self.lanes)
         return 2.5 * min(self.lanes, usual(vector.extent))
 
-    def _repacked(self, load: Load, vector: Var, total: Reduce) -> bool:
+    def _repacked(self, load: Load, vector: Var, total: Reduce | None) -> bool:
         strided = lane_stride(load.offset, vector, self.lanes) not in (0, 1, -1)
         return strided and bool(
             self.packer and self.packer.can_turn(load, vector, self.stage, total)

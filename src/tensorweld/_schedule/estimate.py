@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 
 from tensorweld import _ops as ops
@@ -23,6 +23,7 @@ from tensorweld._stages.stage import Stage, Store, stride
 
 _USUAL_SIZE = 4096  # what a run-time size, such as the batch, is taken to be
 _USUAL_GROUP = 64  # and the length of a list
+SQUARE = 4  # neighbouring columns that are loaded together and transposed
 
 
 def usual(dim: Dim) -> int:
@@ -90,3 +91,20 @@ def lane_stride(offset: Dim, axis: Atom, lanes: int) -> int | None:
         return step
     lane, vector = Var("lane", lanes), Var("vector", axis.high // lanes + 1)
     return stride(Rewriter({axis: vector.index * lanes + lane.index}).dim(offset), lane)
+
+
+@lru_cache(maxsize=4096)
+def lane_distances(offset: Dim, axis: Atom, lanes: int) -> tuple[int, ...] | None:
+    """How far each lane of an aligned vector along `axis` lies from the first, if that is fixed."""
+    if any(axis in x.variables for x in lookups(offset)):
+        return None
+    vector = Var("vector", axis.high // lanes + 1)
+    places = [Rewriter({axis: vector.index * lanes + n}).dim(offset) for n in range(lanes)]
+    distances = tuple(x for place in places if isinstance(x := place - places[0], int))
+    return distances if len(distances) == lanes else None
+
+
+def is_dense(distances: Sequence[int]) -> bool:
+    """Whether lanes lie so close together that it pays to load the gaps too, and shuffle."""
+    lanes = len(distances)
+    return max(distances) - min(distances) < min(4, lanes // 2) * lanes

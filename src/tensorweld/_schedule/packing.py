@@ -7,7 +7,7 @@ vectors from consecutive cache lines, whatever the strides of the original were.
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 from tensorweld._core import dtypes
@@ -41,6 +41,7 @@ from tensorweld._stages.expression import (
     Value,
     apply,
     lookups,
+    walk,
 )
 from tensorweld._stages.stage import Stage, Store, axes_over, coordinates, stride
 
@@ -70,19 +71,23 @@ class Packer:
         stages, self._each_tile = self._each_tile, []
         return stages
 
-    def reuse(self, load: Load, stage: Stage, total: Reduce) -> float:
-        """How often each element of a packed copy would be read."""
+    def reuse(self, load: Load, stage: Stage, total: Reduce | None) -> float:
+        """How often each element of a packed copy would be read, in `total` or outside any sum."""
         found = indices(load.offset)
         size = math.prod(usual(range_of(index)) for index in found)
         if any(lookups(range_of(x)) for x in found) or size > 2 * usual(load.buffer.size):
             return 0
-        reads = iterations([*stage.axes, *total.axes]) * (self._tiles if self._fixed(load) else 1)
-        return reads / size
+        reads = iterations([*stage.axes, *(total.axes if total else ())])
+        return reads * (self._tiles if self._fixed(load) else 1) / size
 
-    def can_turn(self, load: Load, axis: Var, stage: Stage, total: Reduce) -> bool:
+    def can_turn(self, load: Load, axis: Var, stage: Stage, total: Reduce | None) -> bool:
         """Whether a copy could make `axis` the contiguous one, and be read enough to pay."""
         hidden = any(axis in x.variables for x in lookups(load.offset))
-        return not hidden and axis in indices(load.offset) and self.reuse(load, stage, total) >= 2
+        if hidden or axis not in indices(load.offset):
+            return False
+        if total is None:  # only weights and the like, for a tile's rows are read once or twice
+            return self._fixed(load) and self.reuse(load, stage, None) >= 8
+        return self.reuse(load, stage, total) >= 2
 
     def packed(self, nest: Nest) -> Stage:
         changes: dict[Value, Value] = {}
@@ -90,7 +95,13 @@ class Packer:
             for load in (x for x in body_of(total) if isinstance(x, Load)):
                 if wanted := self._layout(load, nest, total):
                     value = self._widened(load, nest.stage, total)
-                    changes[value] = self._pack(load, value.dtype, total, *wanted)
+                    changes[value] = self._pack(load, value.dtype, total.axes, *wanted)
+        outside = walk(nest.stage.roots, into_sums=False)
+        for axis, lanes, _ in (loop for loop in nest.loops if loop.lanes > 1):
+            for load in (x for x in outside if isinstance(x, Load) and x not in changes):
+                strided = lane_stride(load.offset, axis, lanes) not in (0, 1, -1)
+                if strided and self.can_turn(load, axis, nest.stage, None):
+                    changes[load] = self._pack(load, load.dtype, (), axis, None)
         return nest.stage.rewritten(Rewriter(changes)) if changes else nest.stage
 
     def _widened(self, load: Load, stage: Stage, total: Reduce) -> Value:
@@ -142,7 +153,7 @@ class Packer:
         )
 
     def _pack(
-        self, load: Load, dtype: DType, total: Reduce, column: Var, block: int | None
+        self, load: Load, dtype: DType, summed: Sequence[Var], column: Var, block: int | None
     ) -> Value:
         def weight(index: Var | Lookup) -> int:
             return abs(stride(load.offset, index) or 0)
@@ -152,7 +163,7 @@ class Packer:
         source = Rewriter(dict(zip(found, index, strict=True))).dim(load.offset)
         # Whatever moves in the inner loop goes last, next to the block of columns.
         order = sorted(
-            range(len(found) - 1), key=lambda n: not found[n].variables.isdisjoint(total.axes)
+            range(len(found) - 1), key=lambda n: not found[n].variables.isdisjoint(summed)
         )
         room = [_longest(range_of(x)) for x in found]
         width = block or ceiling_divide(room[-1], 16) * 16

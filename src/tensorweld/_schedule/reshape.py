@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
 from tensorweld._core.index import Dim, Var, product, terms_of, variables
 from tensorweld._stages.expression import (
     TRUE,
+    Apply,
     Reduce,
     Rewriter,
     Value,
@@ -17,6 +19,8 @@ from tensorweld._stages.expression import (
     walk,
 )
 from tensorweld._stages.stage import Stage, Store
+
+_TINY = 4
 
 
 def summed_in_registers(stage: Stage) -> Stage:
@@ -36,6 +40,29 @@ def summed_in_registers(stage: Stage) -> Stage:
         store.buffer, store.offset, reduce(store.combine, summed, value), store.combine, guard
     )
     return replace(stage, axes=tuple(a for a in stage.axes if a in used), stores=(total,))
+
+
+def written_out(stage: Stage) -> Stage:
+    """Replace the loops of tiny reductions, such as over a pooling window, by their terms."""
+
+    def spelled(value: Value) -> Value:
+        if not isinstance(value, Reduce) or not _is_tiny(value):
+            return value
+        result = identity(value.combine, value.dtype)
+        for index in itertools.product(*(range(axis.high + 1) for axis in value.axes)):
+            term = Rewriter(dict(zip(value.axes, index, strict=True))).value(value.body)
+            result = apply(value.combine, value.dtype, term, result)
+        return result
+
+    tiny = any(map(_is_tiny, stage.reductions))
+    return stage.rewritten(Rewriter({}, spelled)) if tiny else stage
+
+
+def _is_tiny(total: Reduce) -> bool:
+    count = product(axis.extent for axis in total.axes)
+    # A product keeps its loop, and with it multiply-adds and blocks in two directions.
+    multiplies = isinstance(total.body, Apply) and total.body.name == "multiply"
+    return isinstance(count, int) and count <= _TINY and not multiplies
 
 
 def collapsed(stage: Stage) -> Stage:

@@ -22,7 +22,7 @@ from tensorweld._schedule.regions import (
     row_buffers,
     shortened,
 )
-from tensorweld._schedule.reshape import collapsed, summed_in_registers
+from tensorweld._schedule.reshape import collapsed, summed_in_registers, written_out
 from tensorweld._schedule.steps import (
     ROUND_START,
     TILE_START,
@@ -126,10 +126,10 @@ class _Scheduler:
         body: list[Kernel] = []
         for origin in overwrite_in_place([member.stage for member in members]):
             listings, stage = lister.listed(origin)
-            nest = choose_nest(collapsed(summed_in_registers(stage)), target, packer)
+            nest = choose_nest(collapsed(written_out(summed_in_registers(stage))), target, packer)
             body += [
                 *listings,
-                *(choose_nest(x, target) for x in (packer.take() if packer else [])),
+                *(choose_nest(collapsed(x), target) for x in (packer.take() if packer else [])),
             ]
             body.append(replace(nest, origin=origin))
             lister.forget(_written([origin]))

@@ -95,8 +95,14 @@ class Listing:
 Kernel: TypeAlias = Nest | Listing
 
 
+WHOLE_CHUNK = 1024
+
+
 class Tiling(NamedTuple):
-    """Threads claim `tasks` runs of `chunk` rows, and take each a `tile` at a time."""
+    """Threads claim `tasks` runs of rows, and take each at most a `tile` at a time.
+
+    A task is a whole `chunk` of rows, or a piece that starts at one of the `cuts` through it.
+    """
 
     rows: Dim
     tasks: Dim
@@ -104,6 +110,7 @@ class Tiling(NamedTuple):
     tile: int
     granule: int  # divides `chunk` and `tile`
     length: Dim  # the rows of the current tile, as kernels see it
+    cuts: tuple[int, ...] = (0,)  # in parts of WHOLE_CHUNK
 
 
 @dataclass(frozen=True, eq=False)

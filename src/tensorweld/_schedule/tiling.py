@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
-from tensorweld._core.index import LARGEST, Dim, Symbol, ceiling_divide, maximum, minimum, variables
+from tensorweld._core.index import (
+    LARGEST,
+    Dim,
+    Symbol,
+    bounds,
+    ceiling_divide,
+    maximum,
+    minimum,
+    variables,
+)
 from tensorweld._schedule.estimate import footprint, terms, usual, work
 from tensorweld._schedule.regions import Group, Member
-from tensorweld._schedule.steps import Target, Tiling
+from tensorweld._schedule.steps import WHOLE_CHUNK, Target, Tiling
 from tensorweld._stages.expression import Buffer, lookups
 from tensorweld._stages.stage import stride
 
 TASK_WORK = 150_000  # scalar operations that are worth waking a thread for
 _TILE_BYTES = 8 << 20  # what a tile may touch, and so pack, if it is to stay in the last cache
-_STREAMS = 16
+_LONG_WORK = 50 * TASK_WORK  # a thread's share that lasts long enough for threads to drift apart
+_STREAMS = 8  # rows a power of two apart share a set of the first-level cache, which has 8 ways
 # The fewest rows that make good use of shared data. A slab of the sparse tile, which a sorted
 # scatter reads at random, fits the first-level cache.
 _SPARSE_TILE, _DENSE_TILE = 96, 256
@@ -28,7 +38,10 @@ def choose_tiling(group: Group, passed: dict[Buffer, int], target: Target) -> Ti
     wanted = group.tasks or (1 if target.threads == 1 else target.threads * 4 * target.task_factor)
     if reuses and not group.tasks:  # every further task reads the shared operands once more
         wanted = min(wanted, target.threads * ceiling(usual(rows), most * target.threads))
-    granule = _granule(group, wanted, target)
+    granule = min(_granule(group, wanted, target), 1 << most.bit_length() - 1)
+    pieces, odd = divmod(group.tasks or 0, target.threads)
+    if pieces > 1 and not odd and row_work * usual(rows) >= _LONG_WORK * target.threads:
+        return _tapered(rows, pieces, most, granule, target.threads)
     least: Dim = 1 if group.tasks else ceiling(TASK_WORK, row_work * granule)
     if reuses and not group.tasks and not isinstance(rows, int):  # the same, decided at run time
         each = minimum(ceiling_divide(rows, target.threads * granule), ceiling(most, granule))
@@ -42,9 +55,22 @@ def choose_tiling(group: Group, passed: dict[Buffer, int], target: Target) -> Ti
         tile = ceiling(chunk, ceiling(chunk, most) * granule) * granule  # of equal size
         if tile >= rows or (rows % tile == 0 and chunk % tile == 0):
             return Tiling(rows, tasks, chunk, tile, granule, minimum(tile, rows))
+    return Tiling(rows, tasks, chunk, tile, granule, _length(rows, tile, granule))
+
+
+def _tapered(rows: Dim, pieces: int, most: int, granule: int, threads: int) -> Tiling:
+    """A chunk for each thread, in ever shorter tasks. A faster thread takes over the last."""
+    left = [(3 * pieces) ** (-n / (pieces - 1)) for n in range(pieces)]
+    cuts = tuple(round(WHOLE_CHUNK * (1 - part)) for part in left)
+    chunk = ceiling_divide(rows, threads * granule) * granule
+    tile = min(most, bounds(chunk)[1]) // granule * granule
+    length = _length(rows, tile, granule)
+    return Tiling(rows, threads * pieces, chunk, tile, granule, length, cuts)
+
+
+def _length(rows: Dim, tile: int, granule: int) -> Dim:
     whole = granule if rows % granule == 0 else 1  # then no tile ends inside a vector
-    length = Symbol("rows", min(tile // whole, LARGEST - 1)).index * whole
-    return Tiling(rows, tasks, chunk, tile, granule, length)
+    return Symbol("rows", min(tile // whole, LARGEST - 1)).index * whole
 
 
 def ceiling(dividend: int, divisor: int) -> int:

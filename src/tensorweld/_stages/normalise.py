@@ -89,6 +89,8 @@ def normalise(program: Program) -> NormalProgram:
             return ops.reshape(node.inputs[2], node.shape)
         if isinstance(op, ops.Fold) and isinstance(node.inputs[0].op, ops.Contract):
             return _folded_channels_last(op, node.inputs[0])
+        if isinstance(op, ops.Fold) and (tiled := _side_by_side(op, node.inputs[0])):
+            return tiled
         if dtypes.is_half(node.dtype) and isinstance(op, _ACCUMULATING):
             wide = [
                 ops.cast(x, dtypes.float32) if x.dtype == node.dtype else x for x in node.inputs
@@ -141,6 +143,19 @@ def _folded_channels_last(op: ops.Fold, windows: Node) -> Node:
     turned = ops.transpose(windows, [*order, *range(rank, windows.rank)])
     folded = ops.Fold(moved, tuple(op.shape[axis] for axis in order))(turned)
     return ops.move_axis(folded, rank - 1, others[-1])
+
+
+def _side_by_side(op: ops.Fold, windows: Node) -> Node | None:
+    """Windows that tile their axes, as in most pooling, are put back by a view."""
+    sliding, rank = op.windows, len(op.shape)
+    settings = zip(sliding.axes, sliding.sizes, sliding.strides, sliding.dilations, strict=True)
+    for axis, size, stride, dilation in settings:
+        if (stride, dilation) != (size, 1) or windows.shape[axis] * size != op.shape[axis]:
+            return None
+    within = {axis: [rank + n] for n, axis in enumerate(sliding.axes)}
+    order = [n for axis in range(rank) for n in (axis, *within.get(axis, []))]
+    tiled = ops.reshape(ops.transpose(windows, order), op.shape)
+    return ops.add(tiled, ops.full_like(tiled, 0))  # a sum that starts from 0 is never -0
 
 
 def _check(op: ops.CheckIndex, ids: Node) -> Check:

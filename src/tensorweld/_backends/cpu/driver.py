@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from tensorweld._backends.cpu import frame as entries
 from tensorweld._backends.cpu.host import Processor
+from tensorweld._backends.cpu.memory import DATA_FIELD
 from tensorweld._backends.cpu.render import Module
 from tensorweld._core import dtypes
 from tensorweld._core.index import Symbol, bounds, ceiling_divide, terms_of
@@ -19,19 +20,19 @@ from tensorweld._schedule.steps import (
     ROUND_START,
     TASK,
     TILE_START,
+    WHOLE_CHUNK,
     Kernel,
     Nest,
     Region,
     Rounds,
     Step,
+    Tiling,
     Verify,
     kernels_of,
     regions_of,
 )
 from tensorweld._stages.expression import Buffer
 from tensorweld._stages.lower import Lowered
-
-_DATA_FIELD = object.__basicsize__  # a NumPy array's data pointer follows the object header
 
 
 class Driver:
@@ -89,7 +90,7 @@ class Driver:
         emitter = self._begin()
         builder, frame = emitter.builder, self._frame
         with builder.loop(self._layout.array(0), self._layout.array(len(self._arrays) + 1)) as n:
-            data = builder.emit("peek", dtypes.int64, 1, builder.load(frame, n) + _DATA_FIELD)
+            data = builder.emit("peek", dtypes.int64, 1, builder.load(frame, n) + DATA_FIELD)
             builder.store(frame, n, data)
         with self._clocked(builder, entries.TICKS):
             for step in steps:
@@ -142,10 +143,13 @@ class Driver:
         thread = builder.argument("thread")
         for kernel in region.setup:
             self._call(emitter, kernel, thread)
-        first = task * emitter.dim(tiling.chunk)
-        rows = _least(emitter.dim(tiling.rows) - first, emitter.dim(tiling.chunk))
+        first, end = (_first_row(emitter, tiling, number) for number in (task, task + 1))
+        rows = _least(emitter.dim(tiling.rows), end) - first
         tile = builder.constant(tiling.tile)
-        with builder.loop(0, builder.apply("quotient", rows + tile - 1, tile)) as count:
+        tiles = _ceiling(rows, tile)
+        if len(tiling.cuts) > 1:  # tasks differ in length, and so each evens out its own tiles
+            tile = _ceiling(rows, (tiles > 0).choose(tiles, 1) * tiling.granule) * tiling.granule
+        with builder.loop(0, tiles) as count:
             builder.known[TILE_START] = builder.apply(
                 "quotient", first + count * tile, tiling.granule
             )
@@ -179,6 +183,19 @@ class Driver:
         if start:
             ticks = builder.emit("clock", dtypes.int64, 1) - start
             builder.effect("tally", builder.constant(entry), ticks, detail=self._frame)
+
+
+def _first_row(emitter: Emitter, tiling: Tiling, task: Register) -> Register:
+    builder, chunk, pieces = emitter.builder, emitter.dim(tiling.chunk), len(tiling.cuts)
+    piece, cut = builder.apply("modulo", task, pieces), builder.constant(0)
+    for number, place in enumerate(tiling.cuts):
+        cut = piece.equals(number).choose(place, cut)
+    within = _ceiling(chunk * cut, WHOLE_CHUNK * tiling.granule) * tiling.granule
+    return builder.apply("quotient", task, pieces) * chunk + within
+
+
+def _ceiling(dividend: Register, divisor: Register | int) -> Register:
+    return dividend.builder.apply("quotient", dividend + divisor - 1, divisor)
 
 
 def _least(first: Register, second: Register | int) -> Register:

@@ -6,19 +6,25 @@ Touching fresh pages costs more than most kernels do, so large blocks are kept f
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import itertools
 import math
 import mmap
 import sys
 import weakref
 from collections import deque
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from tensorweld._core.dtypes import Array, DType
 
 SEPARATE = False  # tests set this to give each scratch buffer an allocation of its own
+DATA_FIELD = object.__basicsize__  # a NumPy array's data pointer follows the object header
 
+_BYTE = np.dtype(np.uint8)
+_WORD = ctypes.c_size_t.from_address  # reads that pointer ten times as fast as `array.ctypes`
 _SMALL, _HUGE_PAGE, _KEPT_BYTES = 16 << 10, 2 << 20, 512 << 20
 _spare: deque[mmap.mmap] = deque()  # its operations are atomic, and a finaliser cannot take locks
 _staggers = itertools.cycle(range(0, 4096, 320))  # so that big arrays use different cache sets
@@ -26,19 +32,39 @@ _staggers = itertools.cycle(range(0, 4096, 320))  # so that big arrays use diffe
 
 def allocate(shape: tuple[int, ...], dtype: DType) -> Array:
     """An uninitialised array."""
+    return allocator(shape, dtype)()
+
+
+def allocator(shape: tuple[int, ...], dtype: DType) -> Callable[[], Array]:
+    """`allocate`, with its choices made once for many calls."""
     size = math.prod(shape) * dtype.itemsize
     if size < _SMALL:
-        return np.empty(shape, dtype)
-    if size < _HUGE_PAGE // 16:
-        owner = np.empty(size + 64, np.uint8)
-        start = -owner.ctypes.data % 64
-    else:
-        alignment = _HUGE_PAGE if size >= _HUGE_PAGE // 2 else 4096
-        block = _block(-(-(size + 4096) // alignment) * alignment + alignment)
-        owner = np.frombuffer(block, np.uint8)
-        weakref.finalize(owner, _release, block).atexit = False
-        start = -owner.ctypes.data % alignment + next(_staggers)
-    return np.ndarray(shape, dtype, owner, start)
+        return partial(np.empty, shape, dtype)
+    return partial(_aligned if size < _HUGE_PAGE // 16 else _recycled, shape, dtype, size)
+
+
+def aligned_copy(array: Array, dtype: DType) -> Array:
+    """A C-ordered copy. NumPy's own would start inside a cache line, and so split many vectors."""
+    size = array.size * dtype.itemsize
+    if size < _SMALL:
+        return np.array(array, dtype, order="C")
+    copy = _aligned(array.shape, dtype, size)
+    copy[...] = array
+    return copy
+
+
+def _aligned(shape: tuple[int, ...], dtype: DType, size: int) -> Array:
+    owner = np.empty(size + 64, _BYTE)
+    return np.ndarray(shape, dtype, owner, -_WORD(id(owner) + DATA_FIELD).value % 64)
+
+
+def _recycled(shape: tuple[int, ...], dtype: DType, size: int) -> Array:
+    alignment = _HUGE_PAGE if size >= _HUGE_PAGE // 2 else 4096
+    block = _block(-(-(size + 4096) // alignment) * alignment + alignment)
+    owner = np.frombuffer(block, _BYTE)
+    weakref.finalize(owner, _release, block).atexit = False
+    start = -_WORD(id(owner) + DATA_FIELD).value % alignment
+    return np.ndarray(shape, dtype, owner, start + next(_staggers))
 
 
 def _block(size: int) -> mmap.mmap:

@@ -1,8 +1,9 @@
 """Worker threads: Python threads that park in generated code, so no system's own API is needed.
 
-Workers claim tasks from one counter, and the caller claims them too. A worker that the system has
-set aside therefore holds up nothing but a task that it has already begun. Whoever finds nothing
-to do spins briefly and then sleeps on one of Python's native locks.
+Each thread, the caller too, is dealt a run of tasks, and the same run every time, so that their
+data is still in its caches. Whoever finishes takes tasks from the ends of the other runs. A worker
+that the system has set aside therefore holds up nothing but a task that it has already begun.
+Whoever finds nothing to do spins briefly and then sleeps on one of Python's native locks.
 """
 
 from __future__ import annotations
@@ -22,12 +23,10 @@ from tensorweld._backends.cpu import native
 from tensorweld._backends.cpu.host import Processor, processor
 
 # Places in the pool's int64 array. Those that different threads write lie 128 bytes apart.
-_UNCLAIMED, _UNFINISHED, _TASKS, _FUNCTION, _FRAME, _THREADS, _ACQUIRE, _RELEASE = (
-    0,
-    16,
-    *range(32, 38),
-)
-_SEATS, _SEAT = 48, 16  # a seat is a thread's "asleep" flag and then its lock
+_UNFINISHED, _FUNCTION, _FRAME, _SHARERS, _THREADS, _ACQUIRE, _RELEASE = 0, *range(16, 22)
+# A thread's seat holds its "asleep" flag, its lock and its run. A run is one word: the number of
+# its first task in the high half, and how many are left in the low half.
+_SEATS, _SEAT, _LOCK, _RUN = 32, 16, 1, 2
 _SPINS = 6000  # about 0.1 ms, which outlasts the Python between two steps
 
 _SOURCE = """
@@ -36,6 +35,12 @@ define internal ptr @seat(ptr %pool, i64 %thread) {{
   %seats = getelementptr i64, ptr %pool, i64 {seats}
   %seat = getelementptr i64, ptr %seats, i64 %offset
   ret ptr %seat
+}}
+
+define internal ptr @run(ptr %pool, i64 %thread) {{
+  %seat = call ptr @seat(ptr %pool, i64 %thread)
+  %run = getelementptr i64, ptr %seat, i64 {run}
+  ret ptr %run
 }}
 
 define internal ptr @pointer(ptr %base, i64 %place) {{
@@ -54,7 +59,7 @@ take:
   %late = icmp eq i64 %old, 0
   br i1 %late, label %done, label %release
 release:
-  %lock = call ptr @pointer(ptr %seat, i64 1)
+  %lock = call ptr @pointer(ptr %seat, i64 {lock})
   %function = call ptr @pointer(ptr %pool, i64 {release})
   call void %function(ptr %lock)
   br label %done
@@ -62,7 +67,7 @@ done:
   ret void
 }}
 
-; Returns once whether the counter is zero equals %zero.
+; Returns once whether the counter's low half is zero equals %zero.
 define internal void @await(ptr %pool, i64 %thread, ptr %counter, i1 %zero) {{
 entry:
   %seat = call ptr @seat(ptr %pool, i64 %thread)
@@ -70,7 +75,8 @@ entry:
 spin:
   %spins = phi i64 [0, %entry], [%more, %pause], [0, %sleep], [0, %retract]
   %value = load atomic i64, ptr %counter acquire, align 8
-  %empty = icmp eq i64 %value, 0
+  %low = trunc i64 %value to i32
+  %empty = icmp eq i32 %low, 0
   %ready = icmp eq i1 %empty, %zero
   br i1 %ready, label %done, label %pause
 pause:
@@ -81,7 +87,8 @@ pause:
 announce:
   store atomic i64 1, ptr %seat seq_cst, align 8
   %value2 = load atomic i64, ptr %counter seq_cst, align 8
-  %empty2 = icmp eq i64 %value2, 0
+  %low2 = trunc i64 %value2 to i32
+  %empty2 = icmp eq i32 %low2, 0
   %ready2 = icmp eq i1 %empty2, %zero
   br i1 %ready2, label %retract, label %sleep
 retract:
@@ -90,7 +97,7 @@ retract:
   %taken = icmp eq i64 %old, 0
   br i1 %taken, label %sleep, label %spin
 sleep:
-  %lock = call ptr @pointer(ptr %seat, i64 1)
+  %lock = call ptr @pointer(ptr %seat, i64 {lock})
   %function = call ptr @pointer(ptr %pool, i64 {acquire})
   call i32 %function(ptr %lock, i32 1)
   br label %spin
@@ -98,24 +105,30 @@ done:
   ret void
 }}
 
-define internal void @help(ptr %pool, i64 %thread) {{
+; Does tasks of %owner's run until none is left: the owner from its start, others from its end.
+define internal void @drain(ptr %pool, i64 %thread, i64 %owner) {{
 entry:
+  %run = call ptr @run(ptr %pool, i64 %owner)
   %unfinished = getelementptr i64, ptr %pool, i64 {unfinished}
-  %tasks.at = getelementptr i64, ptr %pool, i64 {tasks}
+  %own = icmp eq i64 %thread, %owner
+  %change = select i1 %own, i64 4294967295, i64 -1
   br label %look
 look:
-  %left = load atomic i64, ptr %pool acquire, align 8
+  %word = load atomic i64, ptr %run acquire, align 8
+  %left = and i64 %word, 4294967295
   %none = icmp eq i64 %left, 0
   br i1 %none, label %done, label %claim
 claim:
-  %fewer = sub i64 %left, 1
-  %attempt = cmpxchg ptr %pool, i64 %left, i64 %fewer acq_rel acquire
+  %shorter = add i64 %word, %change
+  %attempt = cmpxchg ptr %run, i64 %word, i64 %shorter acq_rel acquire
   %won = extractvalue {{ i64, i1 }} %attempt, 1
-  br i1 %won, label %run, label %look
-run:
+  br i1 %won, label %work, label %look
+work:
   ; The job cannot change while one of its tasks is claimed, so it is read only now.
-  %tasks = load i64, ptr %tasks.at
-  %task = sub i64 %tasks, %left
+  %first = lshr i64 %word, 32
+  %end = add i64 %first, %left
+  %final = sub i64 %end, 1
+  %task = select i1 %own, i64 %first, i64 %final
   %function = call ptr @pointer(ptr %pool, i64 {function})
   %frame = call ptr @pointer(ptr %pool, i64 {frame})
   call i64 %function(ptr %frame, i64 %task, i64 %thread)
@@ -124,15 +137,33 @@ run:
   br i1 %last, label %tell, label %look
 tell:
   call void @wake(ptr %pool, i64 0)
-  br label %look
+  br label %done
+done:
+  ret void
+}}
+
+define internal void @help(ptr %pool, i64 %thread) {{
+entry:
+  %sharers.at = getelementptr i64, ptr %pool, i64 {sharers}
+  %sharers = load atomic i64, ptr %sharers.at monotonic, align 8
+  br label %next
+next:
+  %tried = phi i64 [0, %entry], [%more, %next]
+  %place = add i64 %thread, %tried
+  %owner = urem i64 %place, %sharers
+  call void @drain(ptr %pool, i64 %thread, i64 %owner)
+  %more = add i64 %tried, 1
+  %untried = icmp slt i64 %more, %sharers
+  br i1 %untried, label %next, label %done
 done:
   ret void
 }}
 
 define void @serve(ptr %pool, i64 %thread) {{
+  %run = call ptr @run(ptr %pool, i64 %thread)
   br label %again
 again:
-  call void @await(ptr %pool, i64 %thread, ptr %pool, i1 false)
+  call void @await(ptr %pool, i64 %thread, ptr %run, i1 false)
   call void @help(ptr %pool, i64 %thread)
   br label %again
 }}
@@ -153,25 +184,41 @@ one:
   %next = add i64 %task, 1
   br label %serial
 share:
-  %tasks.at = getelementptr i64, ptr %pool, i64 {tasks}
   %function.at = getelementptr i64, ptr %pool, i64 {function}
   %frame.at = getelementptr i64, ptr %pool, i64 {frame}
+  %sharers.at = getelementptr i64, ptr %pool, i64 {sharers}
   %threads.at = getelementptr i64, ptr %pool, i64 {threads}
   %unfinished = getelementptr i64, ptr %pool, i64 {unfinished}
-  store i64 %tasks, ptr %tasks.at
+  %threads = load i64, ptr %threads.at
+  %sharers = call i64 @llvm.smin.i64(i64 %threads, i64 %tasks)
   store ptr %function, ptr %function.at
   store ptr %frame, ptr %frame.at
+  store atomic i64 %sharers, ptr %sharers.at monotonic, align 8
   store atomic i64 %tasks, ptr %unfinished monotonic, align 8
-  store atomic i64 %tasks, ptr %pool seq_cst, align 8
-  %threads = load i64, ptr %threads.at
-  %needed = call i64 @llvm.smin.i64(i64 %threads, i64 %tasks)
+  br label %deal
+deal:
+  %thread = phi i64 [0, %share], [%another, %deal]
+  %first = phi i64 [0, %share], [%end, %deal]
+  %another = add i64 %thread, 1
+  %portion = mul i64 %another, %tasks
+  %end = udiv i64 %portion, %sharers
+  %count = sub i64 %end, %first
+  %high = shl i64 %first, 32
+  %word = or i64 %high, %count
+  %run = call ptr @run(ptr %pool, i64 %thread)
+  store atomic i64 %word, ptr %run release, align 8
+  %short = icmp slt i64 %another, %sharers
+  br i1 %short, label %deal, label %dealt
+dealt:
+  ; A worker that goes to sleep after this sees its run first.
+  fence seq_cst
   br label %rouse
 rouse:
-  %thread = phi i64 [1, %share], [%another, %rouse]
-  call void @wake(ptr %pool, i64 %thread)
-  %another = add i64 %thread, 1
-  %short = icmp slt i64 %another, %needed
-  br i1 %short, label %rouse, label %join
+  %sleeper = phi i64 [1, %dealt], [%neighbour, %rouse]
+  call void @wake(ptr %pool, i64 %sleeper)
+  %neighbour = add i64 %sleeper, 1
+  %others = icmp slt i64 %neighbour, %sharers
+  br i1 %others, label %rouse, label %join
 join:
   call void @help(ptr %pool, i64 0)
   call void @await(ptr %pool, i64 0, ptr %unfinished, i1 true)
@@ -188,9 +235,11 @@ def source(processor: Processor) -> str:
         pause="call void @llvm.x86.sse2.pause()" if processor.is_x86 else pause,
         seat=_SEAT,
         seats=_SEATS,
+        lock=_LOCK,
+        run=_RUN,
         spins=_SPINS,
         unfinished=_UNFINISHED,
-        tasks=_TASKS,
+        sharers=_SHARERS,
         function=_FUNCTION,
         frame=_FRAME,
         threads=_THREADS,
@@ -229,7 +278,7 @@ class Pool:
         state[_RELEASE] = ctypes.cast(api.PyThread_release_lock, ctypes.c_void_p).value or 0
         new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", api))
         for thread in range(threads):
-            lock = state[_SEATS + _SEAT * thread + 1] = new_lock()
+            lock = state[_SEATS + _SEAT * thread + _LOCK] = new_lock()
             api.PyThread_acquire_lock(ctypes.c_void_p(lock), 0)
         serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library()["serve"])
         for thread in range(1, threads):

@@ -78,6 +78,12 @@ class Module:
             self.sources[name] = f"define {'' if exported else 'internal '}i64 @{name}{text}"
         return self._names[text]
 
+    def unrolling(self, count: int) -> int:
+        """The number of the metadata that asks for a loop to be unrolled `count` times."""
+        request = f'!{{!"llvm.loop.unroll.count", i32 {count}}}'
+        self.declarations[f"!{count} = distinct !{{!{count}, {request}}}"] = None
+        return count
+
     def text(self) -> str:
         width = 8 * self.processor.target(1).vector_bytes
         attributes = f'noinline nounwind "prefer-vector-width"="{width}" "no-builtins"'
@@ -149,7 +155,8 @@ class _Renderer:
             f"{latch}:",
             f"  %{head}.next = add nsw i64 {counter}, 1",
         ]
-        self.lines += [f"  br label %{head}", f"{end}:"]
+        hint = f", !llvm.loop !{self.module.unrolling(loop.unrolled)}" * (loop.unrolled > 1)
+        self.lines += [f"  br label %{head}{hint}", f"{end}:"]
 
     def instruction(self, instruction: Instruction) -> str:
         result, opcode, operands, detail = instruction
@@ -223,11 +230,9 @@ class _Renderer:
     def value_extract(self, result: Register, position: int, x: Register) -> str:
         return self.assign(f"extractelement {self.typed(x)}, i32 {position}")
 
-    def value_shuffle(self, result: Register, positions: tuple[int, ...], x: Register) -> str:
+    def value_shuffle(self, result: Register, positions: tuple[int, ...], *pair: Register) -> str:
         mask = f"<{result.lanes} x i32> <{', '.join(f'i32 {n}' for n in positions)}>"
-        return self.assign(
-            f"shufflevector {self.typed(x)}, {_type(x.dtype, x.lanes)} poison, {mask}"
-        )
+        return self.assign(f"shufflevector {self.typed(*pair)}, {mask}")
 
     def value_mask(self, result: Register, _: None, x: Register) -> str:
         bits = self.assign(f"bitcast {self.typed(x)} to i{x.lanes}")

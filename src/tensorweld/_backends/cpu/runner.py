@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ctypes
+import operator
 import time
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import llvmlite
@@ -17,7 +18,7 @@ from tensorweld._backends.cpu import host, memory, native, pool
 from tensorweld._backends.cpu.compile import Compilation
 from tensorweld._core import dtypes
 from tensorweld._core.caching import cached_property
-from tensorweld._core.dtypes import Array, DType
+from tensorweld._core.dtypes import Array
 from tensorweld._graph.node import Sizes
 from tensorweld._graph.program import Report
 from tensorweld._schedule.steps import Target
@@ -33,9 +34,8 @@ class _Call(NamedTuple):
 
     frame: array[int]
     layout: entries.Frame
-    outputs: list[tuple[tuple[int, ...], DType]]
+    allocators: list[Callable[[], Array]]  # for the results, and then the arena
     slots: list[int]
-    arena: tuple[int]
     threaded: bool
     has_empty: bool
 
@@ -55,7 +55,7 @@ class CpuRunner:
     @property
     def key(self) -> object:
         """All that the code depends on, besides the compiler's source."""
-        settings = (self._target, self._timed, self._separate, object.__basicsize__)
+        settings = (self._target, self._timed, self._separate, memory.DATA_FIELD)
         return self._program.fingerprint(), host.processor(), settings, llvmlite.__version__
 
     @cached_property
@@ -78,8 +78,9 @@ class CpuRunner:
     def _execute(self, arrays: Sequence[Array], sizes: Sizes) -> tuple[list[Array], array[int]]:
         key = tuple([sizes[symbol] for symbol in self._symbols]) if self._symbols else ()
         call = self._calls.get(key) or self._prepare(key, sizes)
-        results = [memory.allocate(*output) for output in call.outputs]
-        everything = [*arrays, *self._tables, *results, memory.allocate(call.arena, dtypes.uint8)]
+        results = [*map(operator.call, call.allocators)]
+        everything = [*arrays, *self._tables, *results]
+        del results[-1]
         if call.has_empty:
             everything = [x if x.size else _NOTHING for x in everything]
         frame = call.frame + array("q", map(id, everything))
@@ -126,7 +127,8 @@ class CpuRunner:
         arena = (64 if self._separate else end + 64,)
         if len(self._calls) > 256:
             self._calls.clear()
-        call = self._calls[key] = _Call(frame, layout, outputs, slots, arena, threaded, has_empty)
+        allocators = [memory.allocator(*x) for x in (*outputs, (arena, dtypes.uint8))]
+        call = self._calls[key] = _Call(frame, layout, allocators, slots, threaded, has_empty)
         return call
 
     def _measure(self, frame: array[int], slots: int) -> array[int]:

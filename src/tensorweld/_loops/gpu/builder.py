@@ -14,8 +14,7 @@ An access whose dtype is not its buffer's counts in words of that dtype.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,7 +23,7 @@ from tensorweld._core.dtypes import DType, uint32
 from tensorweld._core.errors import DTypeError
 from tensorweld._loops.arithmetic import compute
 from tensorweld._loops.gpu import maths
-from tensorweld._loops.ir import Builder, For, Function, Register
+from tensorweld._loops.ir import Builder, Function, Register
 from tensorweld._schedule.gpu.launches import Target
 from tensorweld._stages.expression import Buffer
 
@@ -63,12 +62,6 @@ class ThreadBuilder(Builder):
         if isinstance(value, Register):
             return value.to(self.index)
         return self.constant(value, self.index)
-
-    @contextmanager
-    def loop(self, start: Register | int, stop: Register | int) -> Iterator[Register]:
-        statement = For(Register(self, self.index, 1), self._index(start), self._index(stop), [])
-        with self._inside(statement):
-            yield statement.counter
 
     def split(self, x: Register, divisor: Register | int) -> tuple[Register, Register]:
         """Quotient and remainder of an index that is not negative."""
