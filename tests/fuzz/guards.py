@@ -1,5 +1,6 @@
 """Arrays between pages that cannot be touched, so that a stray load or store kills the process."""
 
+import collections
 import contextlib
 import ctypes
 import functools
@@ -52,5 +53,6 @@ def guarded_buffers(device, at_end, separate):
     def allocator(shape, dtype):
         return functools.partial(guarded_empty, shape, dtype, at_end)
 
-    with mock.patch.multiple(memory, allocator=allocator, SEPARATE=separate):
+    fresh = collections.deque(maxlen=0)  # so that no call takes over a longer arena
+    with mock.patch.multiple(memory, allocator=allocator, _last_arena=fresh, SEPARATE=separate):
         yield

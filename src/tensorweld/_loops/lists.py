@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from tensorweld._core import dtypes
-from tensorweld._core.index import Dim, Var, bounds, ravel, variables
+from tensorweld._core.index import Dim, Var, bounds, ceiling_divide, ravel, variables
 from tensorweld._loops.blocks import each_block, runs
 from tensorweld._loops.ir import Builder, Cell, Function, Register
 from tensorweld._loops.values import Emitter, lanes_of
 from tensorweld._schedule.steps import Listing, Sorting
 from tensorweld._stages.expression import Buffer, Rewriter
-from tensorweld._stages.stage import Store
+from tensorweld._stages.stage import Stage
 
 _LANES = 8
+_WORD = 64  # keys that are looked through at once; the lists leave that much slack
 
 
 def generate_listing(listing: Listing) -> Function:
@@ -31,10 +33,8 @@ def generate_listing(listing: Listing) -> Function:
                 descend(depth + 1, places | {rows[depth]: position})
             return
         start = count.get()
-        for (position,) in each_block(emitter, runs(slot.name, slot.extent, _LANES, 1)):
-            rewriter = Rewriter(places | {slot: position})
-            stores = [store.rewritten(rewriter) for store in stage.stores]
-            _append(emitter, stores, columns, count, lanes_of(variables(position)))
+        for positions in each_block(emitter, runs(slot.name, slot.extent, _LANES, 4)):
+            _append(emitter, stage, [places | {slot: at} for at in positions], columns, count)
         if not sorting:
             shape = tuple(bounds(row.extent)[1] for row in rows)
             group = emitter.dim(ravel([places[row] for row in rows], shape))
@@ -48,42 +48,50 @@ def generate_listing(listing: Listing) -> Function:
 
 
 def _append(
-    emitter: Emitter, stores: Sequence[Store], columns: Sequence[Buffer], count: Cell, lanes: int
+    emitter: Emitter, stage: Stage, places: Sequence[Mapping[Var, Dim]], columns: Sequence[Buffer], count: Cell
 ) -> None:
-    """Add a vector of entries. Unused slots usually come last, and then nothing need move."""
-    builder = emitter.builder
-    used = emitter.value(stores[0].guard).spread(lanes)
-    values = [emitter.value(store.value).spread(lanes) for store in stores]
-    start, mask = count.get(), builder.pure("mask", dtypes.int64, 1, used)
-    for column, value in zip(columns, values, strict=True):
-        builder.store(column, start, value)
+    """Add a few vectors of entries. Unused slots usually come last, and then nothing need move."""
+    builder, start = emitter.builder, count.get()
+    mask, slots = builder.constant(0), 0
+    for place in places:
+        stores = [store.rewritten(Rewriter(place)) for store in stage.stores]
+        lanes = lanes_of(variables(place[stage.axes[-1]]))
+        for column, store in zip(columns, stores, strict=True):
+            builder.store(column, start + slots, emitter.value(store.value).spread(lanes))
+        mask |= _mask(emitter.value(stores[0].guard).spread(lanes)) << slots
+        slots += lanes
     with builder.when((mask & mask + 1).differs(0)):
-        position = start
-        for n in range(lanes):
-            for column, value in zip(columns, values, strict=True):
-                builder.store(column, position, value.lane(n))
-            position = position + (mask >> n & 1)
+        kept = builder.cell(start)
+        with builder.loop(0, slots) as slot:
+            position = kept.get()
+            for column in columns:
+                builder.store(column, position, builder.load(column, start + slot))
+            kept.set(position + (mask >> slot & 1))
     count.set(start + builder.apply("count_bits", mask))
+
+
+def _mask(conditions: Register) -> Register:
+    return conditions.builder.pure("mask", dtypes.int64, 1, conditions)
 
 
 def _sort(builder: Builder, listing: Listing, sorting: Sorting, entries: Register) -> None:
     """A counting sort. It is stable, so sums keep the order of their rows."""
     keys, *unsorted = sorting.unsorted
-    zero, cursors = builder.constant(0, dtypes.int32), sorting.cursors
-    with builder.loop(0, sorting.possible) as key:
-        builder.store(cursors, key, zero)
+    cursors, zero = sorting.cursors, builder.constant(0, dtypes.int32)
+    with builder.loop(0, ceiling_divide(sorting.possible, _WORD)) as word:
+        for n in range(0, _WORD, _LANES):
+            builder.store(cursors, word * _WORD + n, zero.spread(_LANES))
     with builder.loop(0, entries) as entry:
         key = builder.load(keys, entry)
         builder.store(cursors, key, builder.load(cursors, key) + 1)
     groups, placed = builder.cell(zero), builder.cell(zero)
-    with builder.loop(0, sorting.possible) as key:
-        # A key without entries is written too, and then overwritten: that needs no branch.
+    with _each_counted(builder, cursors, sorting.possible) as key:
         group, start, length = groups.get(), placed.get(), builder.load(cursors, key)
         builder.store(sorting.keys, group, key.to(dtypes.int32))
         builder.store(listing.starts, group, start)
         builder.store(listing.lengths, group, length)
         builder.store(cursors, key, start)
-        groups.set(group + length.differs(0).to(dtypes.int32))
+        groups.set(group + 1)
         placed.set(start + length)
     builder.store(sorting.key_count, 0, groups.get())
     with builder.loop(0, entries) as entry:
@@ -92,3 +100,17 @@ def _sort(builder: Builder, listing: Listing, sorting: Sorting, entries: Registe
         builder.store(cursors, key, position + 1)
         for source, store in zip(unsorted, listing.stage.stores[1:], strict=True):
             builder.store(store.buffer, position, builder.load(source, entry))
+
+
+@contextmanager
+def _each_counted(builder: Builder, counts: Buffer, size: int) -> Iterator[Register]:
+    """A loop over the places of `counts` that are not zero. Most of a large table's are."""
+    with builder.loop(0, ceiling_divide(size, _WORD)) as word:
+        mask = builder.constant(0)
+        for n in range(0, _WORD, _LANES):
+            mask |= _mask(builder.load(counts, word * _WORD + n, _LANES).differs(0)) << n
+        left = builder.cell(mask)
+        with builder.loop(0, builder.apply("count_bits", mask)):
+            bits = left.get()
+            left.set(bits & bits - 1)
+            yield word * _WORD + builder.apply("count_bits", ~bits & bits - 1)

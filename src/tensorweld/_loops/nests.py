@@ -31,6 +31,8 @@ def generate_nest(nest: Nest) -> Function:
         extent = Rewriter({outer: at[0] for outer, at in places.items()}).dim(axis.extent)
         found = runs(axis.name, extent, lanes, copies, _may_repeat(nest.stage, lanes))
         for positions in each_block(emitter, found):
+            for load in (x for x in nest.prefetches if axis in x.variables):
+                emitter.prefetch(load.buffer, Rewriter({axis: positions[0]}).dim(load.offset))
             descend(depth + 1, places | {axis: positions})
 
     descend(0, {})
@@ -60,6 +62,9 @@ def _block(emitter: Emitter, nest: Nest, places: dict[Var, list[Dim]]) -> None:
             loads = [load for load in nest.stage.loads if load.buffer not in written]
             offsets = ((x.buffer, Rewriter(copy).dim(x.offset)) for copy in copies for x in loads)
             emitter.load_squares(Load(*place) for place in offsets)
+        if _is_scatter(nest):  # a load that follows a store to a looked-up row may wait for it
+            emitter.store(*(nest.stage.stores[0].rewritten(Rewriter(copy)) for copy in copies))
+            return
         # Copies may repeat a row of a buffer that is updated in place, if there are reductions.
         for together in [copies] if nest.stage.reductions else [[copy] for copy in copies]:
             rewriters = map(Rewriter, together)
@@ -69,6 +74,11 @@ def _block(emitter: Emitter, nest: Nest, places: dict[Var, list[Dim]]) -> None:
                     emitter.value(value)
             for store in stores:
                 emitter.store(store)
+
+
+def _is_scatter(nest: Nest) -> bool:
+    store, *others = nest.stage.stores
+    return not (others or nest.stage.reductions) and bool(store.combine and lookups(store.offset))
 
 
 def _add_sums(emitter: Emitter, nest: Nest, copies: list[dict[Any, Any]]) -> None:

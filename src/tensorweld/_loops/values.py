@@ -25,6 +25,7 @@ from tensorweld._loops import shuffles
 from tensorweld._loops.arithmetic import compute
 from tensorweld._loops.ir import Builder, Register
 from tensorweld._schedule.estimate import SQUARE, is_dense, lane_distances
+from tensorweld._schedule.steps import CACHE_LINE
 from tensorweld._stages.expression import (
     Apply,
     Buffer,
@@ -38,8 +39,6 @@ from tensorweld._stages.expression import (
     walk,
 )
 from tensorweld._stages.stage import Store, stride
-
-_CACHE_LINE = 64
 
 
 class Lane(Var):
@@ -100,17 +99,18 @@ class Emitter:
             return self.builder.apply("fma", *map(self.value, term.operands), total)
         return compute(combine, total.dtype, self.value(term), total)
 
-    def store(self, store: Store) -> None:
-        """Make a store, whose guard is the caller's concern."""
-        buffer, offset = store.buffer, store.offset
-        if store.combine:
-            value = self.combined(store.combine, self._load(buffer, offset), store.value)
-        else:
-            value = self.value(store.value)
-        value = value.spread(lanes_of(variables(offset)))
-        starts = self._runs(offset)
-        for n, start in enumerate(starts):
-            self.builder.store(buffer, start, value if len(starts) == 1 else value.lane(n))
+    def store(self, *stores: Store) -> None:
+        """Make stores to separate places, after all their loads. Guards are the caller's concern."""
+        values = [
+            self.combined(x.combine, self._load(x.buffer, x.offset), x.value)
+            if x.combine
+            else self.value(x.value)
+            for x in stores
+        ]
+        for store, value in zip(stores, values, strict=True):
+            vector, starts = value.spread(lanes_of(variables(store.offset))), self._runs(store.offset)
+            for n, start in enumerate(starts):
+                self.builder.store(store.buffer, start, vector.lane(n) if starts[1:] else vector)
 
     def load_squares(self, loads: Iterable[Load]) -> None:
         """Where `loads` read down neighbouring columns, read along the rows and transpose."""
@@ -126,7 +126,7 @@ class Emitter:
                     self.builder.known.setdefault(column, vector)
 
     def _load(self, buffer: Buffer, offset: Dim) -> Register:
-        self._prefetch(buffer, offset)
+        self._look_ahead(buffer, offset)
         along = lane_in(variables(offset))
         if along and stride(offset, along) != 1:
             distances = lane_distances(offset, along, along.high + 1)
@@ -150,16 +150,18 @@ class Emitter:
         first = offset - along.index * step
         return [self.dim(first + n * step) for n in range(1 if step == 1 else along.high + 1)]
 
-    def _prefetch(self, buffer: Buffer, offset: Dim) -> None:
+    def _look_ahead(self, buffer: Buffer, offset: Dim) -> None:
         later: dict[Atom, Dim] = {
             x: x.through(Load(x.value.buffer, x.value.offset + x.ahead))
             for x in lookups(offset)
             if x.ahead and isinstance(x.value, Load)
         }
         along, size = lane_in(variables(offset)), buffer.dtype.itemsize
-        if later and constant_of(offset) * size % _CACHE_LINE < lanes_of(variables(offset)) * size:
-            address = self.dim(Rewriter(later | ({along: 0} if along else {})).dim(offset))
-            self.builder.effect("prefetch", address, detail=self.builder.use(buffer))
+        if later and constant_of(offset) * size % CACHE_LINE < lanes_of(variables(offset)) * size:
+            self.prefetch(buffer, Rewriter(later | ({along: 0} if along else {})).dim(offset))
+
+    def prefetch(self, buffer: Buffer, offset: Dim) -> None:
+        self.builder.effect("prefetch", self.dim(offset), detail=self.builder.use(buffer))
 
     def dim(self, dim: Dim) -> Register:
         """Scalars are int64. Vectors are int32 where that is enough, since it halves the work."""

@@ -13,6 +13,7 @@ from tensorweld._schedule.lists import Lister
 from tensorweld._schedule.memory import overwrite_in_place
 from tensorweld._schedule.packing import Packer
 from tensorweld._schedule.partial_sums import share_sums
+from tensorweld._schedule.prefetch import prefetching
 from tensorweld._schedule.regions import (
     Group,
     Member,
@@ -127,6 +128,8 @@ class _Scheduler:
         for origin in overwrite_in_place([member.stage for member in members]):
             listings, stage = lister.listed(origin)
             nest = choose_nest(collapsed(written_out(summed_in_registers(stage))), target, packer)
+            if tiling.length != group.rows:
+                nest = prefetching(nest, listings, tiling.length)
             body += [
                 *listings,
                 *(choose_nest(collapsed(x), target) for x in (packer.take() if packer else [])),

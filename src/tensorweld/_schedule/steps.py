@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from tensorweld._core.index import LARGEST, Dim, Symbol, Var
-from tensorweld._stages.expression import Buffer
+from tensorweld._stages.expression import Buffer, Load
 from tensorweld._stages.stage import Stage
+
+CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class Nest:
     origin: Stage  # the stage before lists hid its trip counts
     sum_lanes: int = 1
     sum_copies: int = 1
+    prefetches: tuple[Load, ...] = ()  # each follows one loop, and may lie outside its buffer
 
     @property
     def buffers(self) -> list[Buffer]:

@@ -27,6 +27,7 @@ _BYTE = np.dtype(np.uint8)
 _WORD = ctypes.c_size_t.from_address  # reads that pointer ten times as fast as `array.ctypes`
 _SMALL, _HUGE_PAGE, _KEPT_BYTES = 16 << 10, 2 << 20, 512 << 20
 _spare: deque[mmap.mmap] = deque()  # its operations are atomic, and a finaliser cannot take locks
+_last_arena: deque[Array] = deque(maxlen=1)
 _staggers = itertools.cycle(range(0, 4096, 320))  # so that big arrays use different cache sets
 
 
@@ -41,6 +42,20 @@ def allocator(shape: tuple[int, ...], dtype: DType) -> Callable[[], Array]:
     if size < _SMALL:
         return partial(np.empty, shape, dtype)
     return partial(_aligned if size < _HUGE_PAGE // 16 else _recycled, shape, dtype, size)
+
+
+def borrow_arena(size: int) -> Array:
+    """Scratch bytes for one call. The last call's are ready at once, and may be in cache."""
+    try:
+        arena = _last_arena.pop()
+    except IndexError:
+        return allocate((size,), _BYTE)
+    return arena if arena.size >= size else allocate((size,), _BYTE)
+
+
+def return_arena(arena: Array) -> None:
+    if arena.size <= _KEPT_BYTES // 16:
+        _last_arena.append(arena)
 
 
 def aligned_copy(array: Array, dtype: DType) -> Array:

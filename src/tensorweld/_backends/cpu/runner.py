@@ -34,8 +34,9 @@ class _Call(NamedTuple):
 
     frame: array[int]
     layout: entries.Frame
-    allocators: list[Callable[[], Array]]  # for the results, and then the arena
+    allocators: list[Callable[[], Array]]  # one for each result
     slots: list[int]
+    arena: int
     threaded: bool
     has_empty: bool
 
@@ -79,13 +80,13 @@ class CpuRunner:
         key = tuple([sizes[symbol] for symbol in self._symbols]) if self._symbols else ()
         call = self._calls.get(key) or self._prepare(key, sizes)
         results = [*map(operator.call, call.allocators)]
-        everything = [*arrays, *self._tables, *results]
-        del results[-1]
+        arena = memory.borrow_arena(call.arena)
+        everything = [*arrays, *self._tables, *results, arena]
         if call.has_empty:
             everything = [x if x.size else _NOTHING for x in everything]
         frame = call.frame + array("q", map(id, everything))
         if self._separate:
-            everything += _separate_slots(call, frame, everything[-1])
+            everything += _separate_slots(call, frame, arena)
         workers = pool.pool_of(self._target.threads) if call.threaded else None
         # While another thread has the workers, this one runs its own tasks.
         if workers and not workers.turn.locked():
@@ -94,6 +95,7 @@ class CpuRunner:
                 failed = self._run(frame.buffer_info()[0])
         else:
             failed = self._run(frame.buffer_info()[0])
+        memory.return_arena(arena)
         if failed:
             raise self._program.checks[failed - 1].error(frame[entries.DISTANCE], sizes)
         for output, donated in self._donations:
@@ -124,11 +126,12 @@ class CpuRunner:
             frame[entries.LAUNCH] = pool.library()["launch"]
         threaded = threads > 1 and bool(answers[entries.USES_THREADS])
         has_empty = 0 in key or any(0 in shape for shape, _ in outputs)
-        arena = (64 if self._separate else end + 64,)
+        arena = 64 if self._separate else end + 64
         if len(self._calls) > 256:
             self._calls.clear()
-        allocators = [memory.allocator(*x) for x in (*outputs, (arena, dtypes.uint8))]
-        call = self._calls[key] = _Call(frame, layout, allocators, slots, threaded, has_empty)
+        allocators = [memory.allocator(*output) for output in outputs]
+        call = _Call(frame, layout, allocators, slots, arena, threaded, has_empty)
+        self._calls[key] = call
         return call
 
     def _measure(self, frame: array[int], slots: int) -> array[int]:
