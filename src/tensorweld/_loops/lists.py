@@ -48,7 +48,11 @@ def generate_listing(listing: Listing) -> Function:
 
 
 def _append(
-    emitter: Emitter, stage: Stage, places: Sequence[Mapping[Var, Dim]], columns: Sequence[Buffer], count: Cell
+    emitter: Emitter,
+    stage: Stage,
+    places: Sequence[Mapping[Var, Dim]],
+    columns: Sequence[Buffer],
+    count: Cell,
 ) -> None:
     """Add a few vectors of entries. Unused slots usually come last, and then nothing need move."""
     builder, start = emitter.builder, count.get()

@@ -14,10 +14,9 @@ from tensorweld._core.index import Dim, Var
 from tensorweld._loops.blocks import each_block, runs
 from tensorweld._loops.ir import Builder, Cell, Function
 from tensorweld._loops.sums import Summer
-from tensorweld._loops.values import Computed, Emitter
+from tensorweld._loops.values import Computed, Emitter, lane
 from tensorweld._schedule.steps import Nest
 from tensorweld._stages.expression import TRUE, Load, Rewriter, lookups
-from tensorweld._stages.stage import Stage
 
 
 def generate_nest(nest: Nest) -> Function:
@@ -29,7 +28,7 @@ def generate_nest(nest: Nest) -> Function:
             return
         axis, lanes, copies = nest.loops[depth]
         extent = Rewriter({outer: at[0] for outer, at in places.items()}).dim(axis.extent)
-        found = runs(axis.name, extent, lanes, copies, _may_repeat(nest.stage, lanes))
+        found = runs(axis.name, extent, lanes, copies, _may_repeat(nest, lanes))
         for positions in each_block(emitter, found):
             for load in (x for x in nest.prefetches if axis in x.variables):
                 emitter.prefetch(load.buffer, Rewriter({axis: positions[0]}).dim(load.offset))
@@ -39,9 +38,10 @@ def generate_nest(nest: Nest) -> Function:
     return emitter.builder.function
 
 
-def _may_repeat(stage: Stage, lanes: int) -> bool:
+def _may_repeat(nest: Nest, lanes: int) -> bool:
     """Whether one block can cover a position twice. With reductions, it loads before it stores."""
-    if any(store.combine for store in stage.stores):
+    stage = nest.stage
+    if nest.joins_copies or any(store.combine for store in stage.stores):
         return False
     written = {store.buffer for store in stage.stores}
     rereads = any(load.buffer in written for load in stage.loads)
@@ -57,6 +57,8 @@ def _block(emitter: Emitter, nest: Nest, places: dict[Var, list[Dim]]) -> None:
     guard = Rewriter(copies[0]).value(nest.stage.stores[0].guard)
     with nullcontext() if guard is TRUE else emitter.builder.when(emitter.value(guard)):
         _add_sums(emitter, nest, copies)
+        if nest.joins_copies and len(copies) > 1:
+            copies = [_joined(emitter, nest, copies, axes[0])]
         if not nest.stage.reductions and sum(loop.block > 1 for loop in nest.loops) > 1:
             written = {store.buffer for store in nest.stage.stores}
             loads = [load for load in nest.stage.loads if load.buffer not in written]
@@ -79,6 +81,16 @@ def _block(emitter: Emitter, nest: Nest, places: dict[Var, list[Dim]]) -> None:
 def _is_scatter(nest: Nest) -> bool:
     store, *others = nest.stage.stores
     return not (others or nest.stage.reductions) and bool(store.combine and lookups(store.offset))
+
+
+def _joined(
+    emitter: Emitter, nest: Nest, copies: list[dict[Any, Any]], axis: Var
+) -> dict[Any, Any]:
+    """One copy whose lanes are the `copies`, which follow each other along `axis`."""
+    joined = copies[0] | {axis: copies[0][axis] + lane(len(copies))}
+    for total in nest.stage.reductions:
+        joined[total] = Computed(emitter.builder.assemble([x[total].register for x in copies]))
+    return joined
 
 
 def _add_sums(emitter: Emitter, nest: Nest, copies: list[dict[Any, Any]]) -> None:

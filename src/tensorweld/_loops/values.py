@@ -108,7 +108,10 @@ class Emitter:
             for x in stores
         ]
         for store, value in zip(stores, values, strict=True):
-            vector, starts = value.spread(lanes_of(variables(store.offset))), self._runs(store.offset)
+            vector, starts = (
+                value.spread(lanes_of(variables(store.offset))),
+                self._runs(store.offset),
+            )
             for n, start in enumerate(starts):
                 self.builder.store(store.buffer, start, vector.lane(n) if starts[1:] else vector)
 

@@ -115,6 +115,9 @@ class _Blocking:
             shortest = min(usual(total.axes[-1].extent) for total in stage.reductions)
             copies = min(8 // math.prod(x.copies for x in loops), shortest // (2 * self.lanes))
             nest = Nest(stage, loops, stage, self.lanes, 1 << max(copies, 1).bit_length() - 1)
+            epilogue = sum(map(cost, walk(stage.roots, into_sums=False)))
+            if epilogue >= 12 and sum(loop.copies > 1 for loop in loops) == 1:
+                nest = replace(nest, joins_copies=True)
         nest = replace(nest, stage=self.packer.packed(nest)) if self.packer else nest
         return _spread(nest, best.first) if best.first and self._streams(nest, best.first) else nest
 
@@ -140,7 +143,8 @@ class _Blocking:
             yield _Choice(self._cycles(tallies, {}), None, None, sums_in_vectors)
         elif not self.stage.reductions:
             loop = Loop(first, lanes, self._plain_copies(first))
-            yield _Choice(self._cycles_each(tallies, loop, None), loop, self._across(first))
+            second = self._across(first) or self._summed_rows(first)
+            yield _Choice(self._cycles_each(tallies, loop, None), loop, second)
         else:
             vectors = -(-usual(first.extent) // lanes)
             most = 4 if sums_in_vectors else vectors if vectors <= 12 else 8
@@ -173,6 +177,16 @@ class _Blocking:
                         if stride(load.offset, axis) == 1 and usual(axis.extent) >= SQUARE:
                             return Loop(axis, 1, SQUARE)
         return None
+
+    def _summed_rows(self, vector: Var) -> Loop | None:
+        """Rows that add to the same elements go together, which loads and stores those once."""
+        stores, (*_, row, last) = self.stage.stores, (None, *self.stage.axes)
+        if row is None or last is not vector or self._steps() > 32:
+            return None
+        if any(lookups(s.offset) or s.guard.variables for s in stores) or lookups(row.extent):
+            return None
+        shared = any(store.combine and row not in variables(store.offset) for store in stores)
+        return Loop(row, 1, 2) if shared and row not in variables(vector.extent) else None
 
     def _steps(self) -> int:
         return sum(cost(item) + isinstance(item, Load) for item in self.stage.items)

@@ -55,6 +55,7 @@ class Nest:
     origin: Stage  # the stage before lists hid its trip counts
     sum_lanes: int = 1
     sum_copies: int = 1
+    joins_copies: bool = False  # whether a block's sums become one vector for what follows them
     prefetches: tuple[Load, ...] = ()  # each follows one loop, and may lie outside its buffer
 
     @property
