@@ -8,7 +8,7 @@ import pytest
 import tensorweld as tw
 from tensorweld import nn
 from tensorweld._backends.cpu import tuning
-from tensorweld._schedule import partial_sums
+from tensorweld._schedule import partial_sums, tiling
 
 FEATURES = 600
 
@@ -144,3 +144,66 @@ def test_columns_that_a_scatter_leaves_alone_are_not_read_from_its_partial_sums(
         right, left = tw.jit(split_table, threads=threads)(table, ids, rows)
         np.testing.assert_array_equal(right, expected[:, 40:] * 2)
         np.testing.assert_array_equal(left, expected[:, :40] * 3)
+
+
+@pytest.mark.parametrize("threads", [2, 3])
+@pytest.mark.parametrize("rows", [9001, 12_288])
+def test_tasks_of_unequal_length_cover_each_row_once(rows, threads, monkeypatch):
+    tapered, made = tiling._tapered, []
+    monkeypatch.setattr(tiling, "_tapered", lambda *x: made.append(tapered(*x)) or made[-1])
+    a, b = np.random.default_rng(0).integers(-4, 5, (2, rows, 64)).astype(np.float32)
+    compiled = tw.jit(lambda a, b: (a.T @ b, a + b), threads=threads)
+    assert compiled.plan(a, b).kernels
+    assert [len(x.cuts) for x in made] == [4]
+    for found, expected in zip(compiled(a, b), (a.T @ b, a + b), strict=True):
+        np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("threads", [2, 3, 16])
+def test_workers_neither_lose_nor_repeat_a_task(threads):
+    """Short jobs of changing sizes, so that workers often arrive late and find the next job."""
+    options = {"threads": threads, "donate_argnums": 0, "dynamic_axes": {"x": {0: "size"}}}
+    count = tw.jit(lambda x: x + 1, **options)
+    counters = [tw.asarray(np.zeros(size, np.int32)) for size in (60_000, 170_001, 900_000)]
+    for _ in range(300):
+        counters = [count(x) for x in counters]
+    assert all((np.asarray(x) == 300).all() for x in counters)
+
+
+@pytest.mark.parametrize("slots", [3, 8, 31, 32, 33, 70])
+@pytest.mark.parametrize("width", [40, 256])
+def test_unused_slots_may_stand_anywhere_in_rows_of_any_length(slots, width):
+    random = np.random.default_rng(slots)
+    ids = random.integers(0, 130, (200, slots), np.int32)
+    ids[:100][random.random((100, slots)) < 0.5] = -1
+    ids[100:][np.arange(slots) >= random.integers(0, slots + 1, (100, 1))] = -1
+    counts = (ids[..., None] == np.arange(130)).sum(1)
+    b = tw.GraphBuilder()
+    table = b.weights("table", (130, width))
+    graph = b.build((b.sparse_input("x", size=130, nnz=slots) @ table) ** 2, reduce="sum")
+    weights = random.integers(-4, 5, (130, width)).astype(np.float32)
+    graph.set_weights({"table": weights})
+    found = graph.gradients({"x": ids})["table"]
+    np.testing.assert_array_equal(found, 2 * counts.T @ (counts @ weights))
+
+
+@pytest.mark.parametrize("rows", [1, 5, 8, 103])
+def test_a_function_of_a_dot_product_and_a_looked_up_bias(rows):
+    random = np.random.default_rng(0)
+    x, w, bias = (random.standard_normal(shape, np.float32) for shape in ((rows, 96), 96, 5))
+    picks = random.integers(0, 5, rows)
+    expected = np.tanh(x @ w / 9 + bias[picks])
+    for axes in ({}, {"x": {0: "rows"}, "picks": {0: "rows"}}):
+        found = tw.jit(
+            lambda x, w, bias, picks: tw.tanh(x @ w / 9 + bias[picks]), dynamic_axes=axes
+        )
+        np.testing.assert_allclose(found(x, w, bias, picks), expected, atol=1e-5)
+
+
+def test_no_backward_kernel_reads_a_buckets_weights_an_element_at_a_time():
+    b = tw.GraphBuilder()
+    hidden = nn.screlu(b.affine("l0", 100, 256)(b.sparse_input("x", size=100, nnz=8)))
+    out = nn.select(b.affine("l1", 256, 8)(hidden), b.dense_input("bucket", (), dtype=tw.int32), 8)
+    kernels = tw.Trainer(b.build(out**2)).plan().kernels
+    (kernel,) = (kernel for kernel in kernels if kernel.name.startswith("where+scatter_add"))
+    assert "_packed" in kernel.formula

@@ -59,3 +59,9 @@ def test_packing_listed_rows_stops_at_the_end_of_a_short_tile(p, rows):
     added = ops.multiply(ops.add(a, b), c)
     table = ops.full((256, 256), 0, added.dtype)
     p.check(ops.ScatterAdd(masked=True)(table, p.input(n, dtype=int32), added))
+
+
+def test_an_input_that_a_size_of_one_leaves_empty_is_not_read(p):
+    p.sized(n=1)
+    padded = ops.Pad(0, 0, n)(p.input(n // 2, 48))
+    p.check(ops.contract(p.input(33, 48), (0, 1), padded, (2, 1), (0, 2)))

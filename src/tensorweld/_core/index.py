@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, ClassVar, NoReturn, Self, TypeAlias
+from typing import Any, ClassVar, NoReturn, Self, TypeAlias, overload
 from weakref import WeakValueDictionary
 
 from tensorweld._core.caching import cached_property
@@ -371,6 +371,10 @@ def _multiples(dividend: Dim, divisor: Dim) -> tuple[Dim, Dim]:
     return total(whole), _assemble(rest, constant)
 
 
+@overload
+def ceiling_divide(dividend: int, divisor: int) -> int: ...
+@overload
+def ceiling_divide(dividend: Dim, divisor: Dim) -> Dim: ...
 def ceiling_divide(dividend: Dim, divisor: Dim) -> Dim:
     return (dividend + divisor - 1) // divisor
 

@@ -100,7 +100,7 @@ class Emitter:
         return compute(combine, total.dtype, self.value(term), total)
 
     def store(self, *stores: Store) -> None:
-        """Make stores to separate places, after all their loads. Guards are the caller's concern."""
+        """Make stores to separate places, after all their loads. The caller sees to guards."""
         values = [
             self.combined(x.combine, self._load(x.buffer, x.offset), x.value)
             if x.combine

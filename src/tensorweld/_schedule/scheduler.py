@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from tensorweld._core.index import Symbol, bounds, product, ravel
+from tensorweld._core.index import Symbol, bounds, ceiling_divide, product, ravel
 from tensorweld._schedule.blocking import choose_nest
 from tensorweld._schedule.estimate import usual
 from tensorweld._schedule.lists import Lister
@@ -35,7 +35,7 @@ from tensorweld._schedule.steps import (
     Verify,
     kernels_of,
 )
-from tensorweld._schedule.tiling import ceiling, choose_tiling
+from tensorweld._schedule.tiling import choose_tiling
 from tensorweld._stages.expression import Buffer
 from tensorweld._stages.stage import Stage
 
@@ -102,7 +102,7 @@ class _Scheduler:
         kept = outside | {x for member in members[count:] for x in member.stage.buffers}
         if packer:
             packer.varying |= {new for _, new in short.values()}
-        repeats = ceiling(usual(group.rows), most)
+        repeats = ceiling_divide(usual(group.rows), most)
         regions = [self._region(part, kept, packer, repeats) for part in parts if part.members]
         # Partial sums outlive a round, so they are cleared before the first.
         clearing = Group(group.tasks or 1, [], group.tasks, group.setup)
@@ -122,7 +122,7 @@ class _Scheduler:
             start = TILE_START.index * tiling.granule
             members = [restricted(member, start, tiling.length, short) for member in members]
         if packer:
-            packer.start_region(repeats * ceiling(usual(group.rows), usual(tiling.length)))
+            packer.start_region(repeats * ceiling_divide(usual(group.rows), usual(tiling.length)))
         lister = Lister(target)
         body: list[Kernel] = []
         for origin in overwrite_in_place([member.stage for member in members]):

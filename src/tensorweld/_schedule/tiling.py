@@ -34,36 +34,39 @@ def choose_tiling(group: Group, passed: dict[Buffer, int], target: Target) -> Ti
         return Tiling(1, 1, 1, 1, 1, 1)
     row_work = max(1, sum(work(member.stage) for member in group.members) // usual(rows))
     most, reuses = _most_rows(group, passed, target)
-    most = int(most * target.tile_factor) or 1
-    wanted = group.tasks or (1 if target.threads == 1 else target.threads * 4 * target.task_factor)
+    most, threads = int(most * target.tile_factor) or 1, target.threads
+    wanted = group.tasks or (1 if threads == 1 else threads * 4 * target.task_factor)
     if reuses and not group.tasks:  # every further task reads the shared operands once more
-        wanted = min(wanted, target.threads * ceiling(usual(rows), most * target.threads))
+        wanted = min(wanted, threads * ceiling_divide(usual(rows), most * threads))
     granule = min(_granule(group, wanted, target), 1 << most.bit_length() - 1)
-    pieces, odd = divmod(group.tasks or 0, target.threads)
-    if pieces > 1 and not odd and row_work * usual(rows) >= _LONG_WORK * target.threads:
-        return _tapered(rows, pieces, most, granule, target.threads)
-    least: Dim = 1 if group.tasks else ceiling(TASK_WORK, row_work * granule)
+    pieces, odd = divmod(group.tasks or 0, threads)
+    if pieces > 1 and not odd and row_work * usual(rows) >= _LONG_WORK * threads:
+        return _tapered(rows, pieces, most, granule, threads)
+    least: Dim = 1 if group.tasks else ceiling_divide(TASK_WORK, row_work * granule)
     if reuses and not group.tasks and not isinstance(rows, int):  # the same, decided at run time
-        each = minimum(ceiling_divide(rows, target.threads * granule), ceiling(most, granule))
-        least = maximum(each, least)
+        share = ceiling_divide(rows, threads * granule)
+        least = maximum(minimum(share, ceiling_divide(most, granule)), least)
     chunk = maximum(ceiling_divide(rows, wanted * granule), least) * granule
     tasks = group.tasks or ceiling_divide(rows, chunk)
-    most = max(most // granule, 1) * granule
-    tile = most
+    tile = most // granule * granule
     if isinstance(chunk, int) and isinstance(rows, int):
-        chunk = min(chunk, ceiling(rows, granule) * granule)
-        tile = ceiling(chunk, ceiling(chunk, most) * granule) * granule  # of equal size
+        chunk = min(chunk, ceiling_divide(rows, granule) * granule)
+        tiles = ceiling_divide(chunk, tile)
+        tile = ceiling_divide(chunk, tiles * granule) * granule  # of equal size
         if tile >= rows or (rows % tile == 0 and chunk % tile == 0):
             return Tiling(rows, tasks, chunk, tile, granule, minimum(tile, rows))
     return Tiling(rows, tasks, chunk, tile, granule, _length(rows, tile, granule))
 
 
 def _tapered(rows: Dim, pieces: int, most: int, granule: int, threads: int) -> Tiling:
-    """A chunk for each thread, in ever shorter tasks. A faster thread takes over the last."""
+    """A chunk for each thread, in ever shorter tasks, of which a faster thread takes the last.
+
+    Tasks with partial sums must be few, and so equal ones could not even out small differences.
+    """
     left = [(3 * pieces) ** (-n / (pieces - 1)) for n in range(pieces)]
     cuts = tuple(round(WHOLE_CHUNK * (1 - part)) for part in left)
     chunk = ceiling_divide(rows, threads * granule) * granule
-    tile = min(most, bounds(chunk)[1]) // granule * granule
+    tile = max(min(most, bounds(chunk)[1]) // granule, 1) * granule
     length = _length(rows, tile, granule)
     return Tiling(rows, threads * pieces, chunk, tile, granule, length, cuts)
 
@@ -71,10 +74,6 @@ def _tapered(rows: Dim, pieces: int, most: int, granule: int, threads: int) -> T
 def _length(rows: Dim, tile: int, granule: int) -> Dim:
     whole = granule if rows % granule == 0 else 1  # then no tile ends inside a vector
     return Symbol("rows", min(tile // whole, LARGEST - 1)).index * whole
-
-
-def ceiling(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)
 
 
 def _most_rows(group: Group, passed: dict[Buffer, int], target: Target) -> tuple[int, bool]:
@@ -96,7 +95,7 @@ def _most_rows(group: Group, passed: dict[Buffer, int], target: Target) -> tuple
             if by_lookup or row not in variables(access.offset):
                 if size > target.first_cache and terms(stage) > 4 * rows:
                     uses = terms(stage) * access.buffer.dtype.itemsize // (rows * size)  # by a row
-                    least = max(least, ceiling(_DENSE_TILE, max(uses, 1)))
+                    least = max(least, ceiling_divide(_DENSE_TILE, max(uses, 1)))
             elif access.buffer in seen or size < terms(stage):  # it will be read again
                 kept.setdefault(access.buffer, size // rows)
         seen.update(stage.buffers)

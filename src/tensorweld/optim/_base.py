@@ -110,7 +110,8 @@ class Optimiser:
 
 
 def is_amount(value: object) -> bool:
-    return isinstance(value, numbers.Real) and 0 <= float(value) < math.inf
+    # Every step asks, and `float` is much the quicker test.
+    return isinstance(value, (float, numbers.Real)) and 0 <= float(value) < math.inf
 
 
 def working_dtype(dtype: DType) -> DType:

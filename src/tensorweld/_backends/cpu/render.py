@@ -49,6 +49,12 @@ def _type(dtype: DType, lanes: int) -> str:
     return _element(dtype) if lanes == 1 else f"<{lanes} x {_element(dtype)}>"
 
 
+def _intrinsic(name: str, result: Register) -> str:
+    vector = f"v{result.lanes}" if result.lanes > 1 else ""
+    kind = "f" if dtypes.is_float(result.dtype) else "i"
+    return f"llvm.{name}.{vector}{kind}{8 * result.dtype.itemsize}"
+
+
 def _in_memory(dtype: DType) -> DType:
     return dtypes.uint8 if dtype == dtypes.bool_ else dtype
 
@@ -168,9 +174,7 @@ class _Renderer:
             name = _BINARY[opcode][{"f": 0, "i": 1}.get(dtypes.kind(x.dtype), 2)]
             return self.assign(f"{name} {self.typed(x)}, {self.names[y]}")
         if opcode in _INTRINSICS:
-            suffix = f"{'f' if dtypes.is_float(result.dtype) else 'i'}{8 * result.dtype.itemsize}"
-            vector = f"v{result.lanes}" if result.lanes > 1 else ""
-            return self.external(f"llvm.{_INTRINSICS[opcode]}.{vector}{suffix}", result, operands)
+            return self.external(_intrinsic(_INTRINSICS[opcode], result), result, operands)
         return getattr(self, f"value_{opcode}")(result, detail, *operands)  # type: ignore[no-any-return]
 
     def external(self, name: str, result: Register, operands: Iterable[Register]) -> str:
@@ -192,13 +196,27 @@ class _Renderer:
         return self.assign(f"fneg {self.typed(x)}")
 
     def value_where(self, result: Register, _: None, *operands: Register) -> str:
-        return self.assign(f"select {self.typed(*operands)}")
+        return self.fenced(result, self.assign(f"select {self.typed(*operands)}"))
+
+    def fenced(self, result: Register, name: str) -> str:
+        """Hide from LLVM where a float came from, which costs no instruction.
+
+        It takes a choice of a choice for a maximum of a maximum, and drops one although they
+        differ for NaN. Half floats are chosen as integers, and so are hidden after their bitcast.
+        """
+        if _element(result.dtype).startswith("i"):
+            return name
+        fence = _intrinsic("arithmetic.fence", result)
+        kind = _type(result.dtype, result.lanes)
+        self.module.declarations[f"declare {kind} @{fence}({kind})"] = None
+        return self.assign(f"call {kind} @{fence}({kind} {name})")
 
     def value_library(self, result: Register, name: str, *operands: Register) -> str:
         return self.external(name + "f" * (result.dtype == dtypes.float32), result, operands)
 
     def value_bitcast(self, result: Register, _: None, x: Register) -> str:
-        return self.assign(f"bitcast {self.typed(x)} to {_type(result.dtype, result.lanes)}")
+        name = self.assign(f"bitcast {self.typed(x)} to {_type(result.dtype, result.lanes)}")
+        return self.fenced(result, name)
 
     def value_convert(self, result: Register, _: None, x: Register) -> str:
         source, target = dtypes.kind(x.dtype), dtypes.kind(result.dtype)

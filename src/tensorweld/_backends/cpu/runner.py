@@ -125,7 +125,7 @@ class CpuRunner:
         if answers[entries.USES_THREADS]:
             frame[entries.LAUNCH] = pool.library()["launch"]
         threaded = threads > 1 and bool(answers[entries.USES_THREADS])
-        has_empty = 0 in key or any(0 in shape for shape, _ in outputs)
+        has_empty = any(0 in x.type.sized(sizes) for x in (*program.inputs, *program.outputs))
         arena = 64 if self._separate else end + 64
         if len(self._calls) > 256:
             self._calls.clear()
