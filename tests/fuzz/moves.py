@@ -245,6 +245,32 @@ def bucketed_layer(pool):
     return ops.Gather(shared=1)(ops.reshape(x, (x.shape[0], buckets, width)), ids)
 
 
+def mixing_layers(pool):
+    """Each row looks at all rows, as in attention, so a square matrix comes and goes."""
+    x = pool.pick("f", rank=2)
+    x = ops.reshape(x, (x.shape[0], product(x.shape[1:])))
+    pool.fit((x.shape[0], x.shape[0]))
+    for _ in range(pool.between(1, 2)):
+        square = ops.contract(x, [0, 1], pool.like(x.shape, x.dtype), [2, 1], [0, 2])
+        square = activation(pool, square)
+        if pool.chance(0.5):
+            axes = pool.choice([(1,), (0,), (0, 1)])
+            square = ops.subtract(square, ops.broadcast(ops.Sum(axes)(square), square.shape, axes))
+        x = ops.contract(square, pool.choice([[0, 2], [0, 2], [2, 0]]), x, [2, 1], [0, 1])
+    return x
+
+
+def limits(pool):
+    """Choices between a value and the one bound that it is compared with."""
+    x = pool.pick("if")
+    bound = (
+        pool.like(x.shape, x.dtype) if pool.chance(0.3) else ops.full_like(x, pool.between(0, 1))
+    )
+    for _ in range(pool.between(2, 3)):
+        x = ops.where(ops.less(*pool.shuffled([x, bound])), *pool.shuffled([x, bound]))
+    return x
+
+
 def pairwise(pool):
     x = pool.pick("iuf", rank=1)
     axis, half = x.rank - 1, x.shape[-1] // 2
@@ -269,10 +295,11 @@ def idiom(pool):
 
 
 LAYERS = [sparse_layer, dense_layer, dense_layer, bucketed_layer, activation, pairwise]
+LAYERS += [mixing_layers]
 PRIMITIVES = [
     *(arithmetic, arithmetic, binary, binary, binary, unary, unary, choose, convert, convert),
     *(reshape, reshape, transpose, broadcast, cut, cut, pad, concat, reduce, reduce, normalise),
-    *(contract, contract, gather, gather, scatter, idiom, move, slide),
+    *(contract, contract, gather, gather, scatter, idiom, limits, move, slide),
 ]
 
 

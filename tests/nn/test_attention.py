@@ -61,3 +61,50 @@ def test_memory_grows_linearly(causal, run_time):
         return plan.scratch_bytes + plan.workspace_bytes
 
     assert held(16384) <= 4.5 * held(4096)
+
+
+def stack_gradient(**options):
+    layers = [nn.MultiHeadAttention(32, 2, 1, rotary=1e4, seed=seed) for seed in range(3)]
+
+    def loss(layers, x):
+        for layer in layers:
+            x = x + layer(x, causal=True)
+        return (x**2).mean()
+
+    return tw.jit(tw.grad(loss, argnums=(0, 1)), **options), layers
+
+
+@pytest.mark.parametrize("axes", [{}, {1: {1: "length"}}])
+def test_memory_of_a_stacks_gradient_grows_linearly(axes):
+    gradient, layers = stack_gradient(dynamic_axes=axes, threads=2)
+
+    def held(length):
+        plan = gradient.plan(layers, tw.ShapeDtypeStruct((1, length, 32), tw.float32))
+        return plan.scratch_bytes + plan.workspace_bytes
+
+    assert held(16384) <= 4.5 * held(4096)
+
+
+@pytest.mark.parametrize(
+    ("axes", "lengths", "threads"), [({}, [2048], 2), ({1: {1: "length"}}, [1, 37, 300], 3)]
+)
+def test_scores_that_are_computed_again_give_the_references_gradient(axes, lengths, threads):
+    gradient, layers = stack_gradient(dynamic_axes=axes, threads=threads)
+    oracle, _ = stack_gradient(device="reference")
+    for length in lengths:
+        x = normal(1, length, 32)
+        found, expected = (tw.tree.leaves(f(layers, x)) for f in (gradient, oracle))
+        for ours, theirs in zip(found, expected, strict=True):
+            assert_allclose(ours, theirs, atol=2e-5 * max(np.abs(theirs).max(), 1e-2))
+
+
+def test_a_square_is_not_computed_again_from_an_input_that_was_overwritten():
+    def update(xp, x, column):
+        square = xp.exp(x * column)
+        total = square.sum(1, keepdims=True).mean()
+        return xp.exp(x * column) + 1, (square / total).max(1)
+
+    x, column = normal(2048, 2048) / 4, normal(2048, 1)
+    found = tw.jit(lambda *given: update(tw, *given), donate_argnums=0)(tw.asarray(x), column)
+    for ours, theirs in zip(found, update(np, x, column), strict=True):
+        assert_allclose(ours, theirs, rtol=1e-4)

@@ -86,12 +86,16 @@ def _inherited_row(
     if size < target.second_cache // 4 or size < max(map(footprint, stage.stores)):
         return None
     producer, _, _ = tie = ties[position]
-    owned = (a for a in stage.axes if all(store.owned_along(a) for store in stage.stores))
-    return next((axis for axis in owned if _same_tile(tie, rows[producer], axis)), None)
+    found = (axis for axis in _shareable(stage) if _same_tile(tie, rows[producer], axis))
+    return next(found, None)
+
+
+def _shareable(stage: Stage) -> list[Var]:
+    return [a for a in stage.axes if all(s.combine or s.owned_along(a) for s in stage.stores)]
 
 
 def row_axis(stage: Stage, target: Target, inherited: Var | None = None) -> Var | None:
-    axes = [a for a in stage.axes if all(s.combine or s.owned_along(a) for s in stage.stores)]
+    axes = _shareable(stage)
     if not axes:
         return None
     if growing := [axis for axis in axes if not isinstance(axis.extent, int)]:

@@ -14,6 +14,7 @@ from tensorweld._schedule.memory import overwrite_in_place
 from tensorweld._schedule.packing import Packer
 from tensorweld._schedule.partial_sums import share_sums
 from tensorweld._schedule.prefetch import prefetching
+from tensorweld._schedule.recompute import recompute_squares
 from tensorweld._schedule.regions import (
     Group,
     Member,
@@ -43,7 +44,9 @@ _ROUND_ROWS = 1024
 
 
 def schedule(stages: Sequence[Stage], checks: Sequence[Buffer], target: Target) -> list[Step]:
-    groups = share_sums(form_groups(stages, target), target)
+    groups = form_groups(stages, target)
+    recompute_squares(groups)
+    groups = share_sums(groups, target)
     scheduler = _Scheduler(groups, target)
     steps: list[Step] = []
     last_write = {s.buffer: g for g in groups for stage in g.stages for s in stage.stores}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
@@ -16,7 +17,7 @@ _RECOMPUTED_COST = 8  # vector instructions that are cheaper to repeat than to s
 _PLACES = 4  # in how many places they may be repeated
 _DEPTH = 48  # keeps kernels quick to compile, and their lowering far from the recursion limit
 _REUSE = 4  # an operand that is read more often than this is computed first
-_LONG_AXIS = 2048
+LONG_AXIS = 2048
 MANY_PIECES = 8
 
 
@@ -56,9 +57,13 @@ def accumulates(node: Node) -> bool:
     """Whether a reduction is best shared out along what it sums, as one over a batch is."""
     sizes, op = summed_sizes(node), node.op
     count, results = product(sizes), node.type.size
-    if count in (0, 1) or not isinstance(results, int):
+    if count in (0, 1):
         return False
-    if not isinstance(count, int) or count >= max(4 * _LONG_AXIS, 2 * results):
+    if isinstance(op, ops.Contract) and _sums_down_square(node, op):
+        return True
+    if not isinstance(results, int):
+        return False
+    if not isinstance(count, int) or count >= max(4 * LONG_AXIS, 2 * results):
         return True
     if isinstance(op, ops.Contract):
         leads = op.left[0] == op.right[0] == op.summed[0]
@@ -66,7 +71,33 @@ def accumulates(node: Node) -> bool:
             return True
     else:
         leads = isinstance(op, ops.Reduction) and 0 in op.axes
-    return leads and count >= _LONG_AXIS and bounds(sizes[0])[0] >= 16
+    return leads and count >= LONG_AXIS and bounds(sizes[0])[0] >= 16
+
+
+def _sums_down_square(node: Node, op: ops.Contract) -> bool:
+    """Whether a product adds up the rows of an earlier one that dwarfs all else in it.
+
+    Attention's gradient does. Taken a tile of rows at a time, the scores are never stored whole.
+    """
+    extents = op.extents(*(x.type for x in node.inputs))
+    longest = {label: bounds(size)[1] for label, size in extents.items()}
+    for matrix, own in zip(node.inputs, (op.left, op.right), strict=True):
+        if len(own) > 1 and own[-2] in op.summed and own[-1] in op.out:
+            side = min(longest[own[-2]], longest[own[-1]])
+            width = math.prod(size for label, size in longest.items() if label not in own)
+            if side >= max(LONG_AXIS, 8 * width) and _follows_product(matrix):
+                return True
+    return False
+
+
+def _follows_product(node: Node) -> bool:
+    """Whether `node` comes from a product of its own size, a few steps back."""
+    found = {node}
+    for _ in range(16):
+        if any(isinstance(x.op, ops.Contract) for x in found):
+            return True
+        found = {y for x in found for y in x.inputs if y.type.size == node.type.size}
+    return False
 
 
 def _streams_matrix(node: Node, op: ops.Contract) -> bool:
