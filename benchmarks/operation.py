@@ -20,7 +20,7 @@ from typing import Any
 import nnue_networks as networks
 from timing import interleaved, machine, ratio
 
-ROUNDS, SECONDS = 7, 0.4
+ROUNDS, SECONDS = 21, 0.4
 
 
 def _rate(trainer: Any, batch: Any) -> float:

@@ -134,6 +134,8 @@ def slide(pool):
         tuple(pool.choice(options) for _ in axes) for options in ([1, 2, 3], [1, 1, 2], [1, 2])
     )
     op = ops.Windows(tuple(axes), *settings)
+    if pool.chance(0.3):  # side by side, as in pooling
+        op = ops.Windows(op.axes, op.sizes, op.sizes, (1,) * len(axes))
     windows = op(x)
     pool.fit(windows.shape)
     labels = list(range(windows.rank))

@@ -122,14 +122,14 @@ class _Blocking:
         return _spread(nest, best.first) if best.first and self._streams(nest, best.first) else nest
 
     def _streams(self, nest: Nest, loop: Loop) -> bool:
-        """Whether a block reads a large operand in short runs, which no processor foresees."""
+        """Whether a block reads a large operand in runs so short that starting each one counts."""
         if nest.sum_lanes == 1 or loop.axis.extent % loop.copies != 0:
             return False
         return any(
             usual(load.buffer.bytes) > self.target.second_cache // 4
             and load.buffer.role == "external"
             and footprint(load) * 2 > terms(nest.stage) * load.dtype.itemsize
-            and iterations(total.axes) * load.dtype.itemsize <= 4096
+            and iterations(total.axes) * load.dtype.itemsize <= 32 << 10
             for total in nest.stage.reductions
             for load in body_of(total)
             if isinstance(load, Load)

@@ -95,13 +95,16 @@ class Packer:
             for load in (x for x in body_of(total) if isinstance(x, Load)):
                 if wanted := self._layout(load, nest, total):
                     value = self._widened(load, nest.stage, total)
-                    changes[value] = self._pack(load, value.dtype, total.axes, *wanted)
+                    shared = self._fixed(load) and not self._for_each_thread(
+                        load, nest.stage, total
+                    )
+                    changes[value] = self._pack(load, value.dtype, total.axes, shared, *wanted)
         outside = walk(nest.stage.roots, into_sums=False)
         for axis, lanes, _ in (loop for loop in nest.loops if loop.lanes > 1):
             for load in (x for x in outside if isinstance(x, Load) and x not in changes):
                 strided = lane_stride(load.offset, axis, lanes) not in (0, 1, -1)
                 if strided and self.can_turn(load, axis, nest.stage, None):
-                    changes[load] = self._pack(load, load.dtype, (), axis, None)
+                    changes[load] = self._pack(load, load.dtype, (), True, axis, None)
         return nest.stage.rewritten(Rewriter(changes)) if changes else nest.stage
 
     def _widened(self, load: Load, stage: Stage, total: Reduce) -> Value:
@@ -116,6 +119,12 @@ class Packer:
         used = variables(place).union(*(variables(range_of(x)) for x in found))
         moves = any(x in (TILE_START, ROUND_START) or is_tile_length(x) for x in used)
         return not moves and load.buffer not in self.varying and not load.buffer.per_thread
+
+    def _for_each_thread(self, load: Load, stage: Stage, total: Reduce) -> bool:
+        """Whether to pack a small operand where it is read, and not pass it between caches."""
+        few = 1 < self._tiles <= self.target.threads
+        small = footprint(load) <= self.target.second_cache // 2
+        return few and small and self.reuse(load, stage, total) >= 32 * self._tiles
 
     def _layout(self, load: Load, nest: Nest, total: Reduce) -> tuple[Var, int | None] | None:
         """The axis that should be contiguous, and in blocks of how many; None is all of it."""
@@ -142,18 +151,25 @@ class Packer:
         return None
 
     def _scattered(self, load: Load, total: Reduce, block: int) -> bool:
-        """Whether successive terms lie so far apart that they would crowd few sets of a cache."""
+        """Whether successive terms would crowd few sets of a cache, or straddle its lines."""
         moving = [x for x in indices(load.offset) if not x.variables.isdisjoint(total.axes)]
         size = load.dtype.itemsize
         distance = min((abs(stride(load.offset, x) or 0) for x in moving), default=0) * size
-        apart = distance >= max(256, 2 * block * size) and distance % 512 != 256
-        # A tile's own buffers are padded so as not to.
-        return (
-            apart and not load.buffer.per_thread and footprint(load) > 2 * self.target.first_cache
-        )
+        if load.buffer.per_thread or distance < 2 * block * size:  # a tile's buffers are padded
+            return False
+        if distance % self.target.vector_bytes and not lookups(load.offset):
+            return footprint(load) > self.target.first_cache
+        apart = distance >= 256 and distance % 512 != 256
+        return apart and footprint(load) > 2 * self.target.first_cache
 
     def _pack(
-        self, load: Load, dtype: DType, summed: Sequence[Var], column: Var, block: int | None
+        self,
+        load: Load,
+        dtype: DType,
+        summed: Sequence[Var],
+        shared: bool,
+        column: Var,
+        block: int | None,
     ) -> Value:
         def weight(index: Var | Lookup) -> int:
             return abs(stride(load.offset, index) or 0)
@@ -175,16 +191,15 @@ class Packer:
 
         key = (load.buffer, dtype, source, axes, shape, tuple(order))
         if key not in self._made:
-            fixed = self._fixed(load)
             name = f"{load.buffer.name}_packed{len(self._made)}"
-            buffer = self._made[key] = Buffer(name, dtype, shape, "workspace", not fixed)
-            value = self._formula(load.buffer, source) if fixed else Load(load.buffer, source)
+            buffer = self._made[key] = Buffer(name, dtype, shape, "workspace", not shared)
+            value = self._formula(load.buffer, source) if shared else Load(load.buffer, source)
             stage = Stage(
                 "pack", axes, (Store(buffer, place(list(index)), apply("cast", dtype, value)),)
             )
             odd = block and block * dtype.itemsize % self.target.vector_bytes
             stages = _by_blocks(stage, block) if block and odd else [stage]
-            (self.once if fixed else self._each_tile).extend(stages)
+            (self.once if shared else self._each_tile).extend(stages)
         return Load(self._made[key], place([x.index for x in found]))
 
     def _formula(self, buffer: Buffer, offset: Dim) -> Value:

@@ -36,7 +36,7 @@ from tensorweld._schedule.steps import (
     Verify,
     kernels_of,
 )
-from tensorweld._schedule.tiling import choose_tiling
+from tensorweld._schedule.tiling import choose_tiling, in_long_streams
 from tensorweld._stages.expression import Buffer
 from tensorweld._stages.stage import Stage
 
@@ -118,7 +118,7 @@ class _Scheduler:
         target = self.target
         passed = row_buffers(group.members, outside)
         tiling = choose_tiling(group, passed, target)
-        members = group.members
+        members = in_long_streams(group, tiling)
         if tiling.length != group.rows:
             room = bounds(tiling.length)[1]
             short = {old: (n, shortened(old, n, room, True)) for old, n in passed.items()}

@@ -15,7 +15,7 @@ from tensorweld._core.index import (
 from tensorweld._schedule.estimate import footprint, terms, usual, work
 from tensorweld._schedule.regions import Group, Member
 from tensorweld._schedule.steps import WHOLE_CHUNK, Target, Tiling
-from tensorweld._stages.expression import Buffer, lookups
+from tensorweld._stages.expression import Buffer, Rewriter, lookups
 from tensorweld._stages.stage import stride
 
 TASK_WORK = 150_000  # scalar operations that are worth waking a thread for
@@ -120,10 +120,27 @@ def _sums_wide_rows(member: Member) -> bool:
     few enough rows at once for the processor to follow each as a stream.
     """
     stage, row = member
-    if row is None or any(row in variables(store.offset) for store in stage.stores):
+    if row is None or any(row in variables(x.offset) or not x.combine for x in stage.stores):
         return False
     wide = [x for x in stage.loads if (stride(x.offset, row) or 0) * x.dtype.itemsize >= 2048]
     return any(terms(stage) * load.dtype.itemsize <= 32 * footprint(load) for load in wide)
+
+
+def in_long_streams(group: Group, tiling: Tiling) -> list[Member]:
+    """The members, with a tile's rows taken from far apart if that only reorders their sums.
+
+    Each stream then goes on in the next tile, and the processor need not find it anew.
+    """
+    rows, members = group.rows, []
+    if tiling.length != _STREAMS or not isinstance(rows, int) or rows % _STREAMS:
+        return group.members
+    for stage, row in group.members:
+        largest = max((footprint(load) // load.dtype.itemsize for load in stage.loads), default=0)
+        if row is None or not _sums_wide_rows(Member(stage, row)) or terms(stage) > 4 * largest:
+            return group.members
+        spread = row.index % _STREAMS * (rows // _STREAMS) + row.index // _STREAMS
+        members.append(Member(stage.rewritten(Rewriter({row: spread})), row))
+    return members
 
 
 def _runs_along_columns(group: Group) -> bool:

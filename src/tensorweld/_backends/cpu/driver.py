@@ -169,12 +169,17 @@ class Driver:
             builder.effect("call", *pointers, *numbers, detail=(name, len(pointers)))
 
     def _address(self, builder: Builder, buffer: Buffer, thread: Register) -> Register:
+        def entry(place: int) -> Register:
+            """Loaded once, since LLVM takes long to find out that no kernel changes it."""
+            return builder.pure(
+                "load", dtypes.int64, 1, builder.constant(place), detail=self._frame
+            )
+
         if buffer in self._arrays:
-            return builder.load(self._frame, self._layout.array(self._arrays[buffer]))
-        arena = builder.load(self._frame, self._layout.array(len(self._arrays)))
+            return entry(self._layout.array(self._arrays[buffer]))
+        arena = entry(self._layout.array(len(self._arrays)))
         slot = self._layout.slot(self._memory.slot_of[buffer])
-        offset = builder.load(self._frame, slot) + builder.load(self._frame, slot + 1) * thread
-        return (arena + 63 & -64) + offset
+        return (arena + 63 & -64) + entry(slot) + entry(slot + 1) * thread
 
     @contextmanager
     def _clocked(self, builder: Builder, entry: int) -> Iterator[None]:
