@@ -18,11 +18,6 @@ from tensorweld._runtime import devices
 Run = Callable[[list[Array]], list[Array]]
 
 
-def copied(array: Array, dtype: DType) -> Array:
-    """A copy of a host array, laid out as generated code reads fastest."""
-    return aligned_copy(array, dtype)
-
-
 def zeros(shape: tuple[int, ...], dtype: DType, device: str = devices.DEFAULT) -> Array:
     """An array of zeros. A large one is aligned, and on huge pages where there are any."""
     if devices.is_gpu(device):

@@ -33,8 +33,8 @@ from tensorweld._stages.expression import (
 )
 from tensorweld._stages.stage import Stage, Store, axes_over
 
-_AHEAD = 16  # entries between a prefetch and its use
-_GROUPS_AHEAD = 6
+_AHEAD = 32  # entries between a prefetch and its use
+_GROUPS_AHEAD = 12
 _SLACK = 64  # lets prefetches and whole vectors run past a list's end
 _MOST_ENTRIES = 2**24
 
@@ -133,12 +133,8 @@ class Lister:
         return width >= (4 if ahead else 24) and (guard is not TRUE or ahead > 0)
 
     def _ahead(self, accesses: Sequence[Load | Store]) -> int:
-        """Prefetch if one slab of a table is too large to stay in the second-level cache."""
-        for access in accesses:
-            rows = max(pick.high + 1 for pick in lookups(access.offset))
-            if min(footprint(access), rows * self._target.slab_bytes) > self._target.second_cache:
-                return _AHEAD
-        return 0
+        """Prefetch from a table that cannot stay in the second-level cache between tiles."""
+        return _AHEAD if any(footprint(x) > self._target.second_cache for x in accesses) else 0
 
     def _by_row(
         self,

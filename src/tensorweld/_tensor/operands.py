@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tensorweld import _ops as ops
+from tensorweld._backends.cpu.memory import aligned_copy
 from tensorweld._core import dtypes
 from tensorweld._core.dtypes import Array, DType
 from tensorweld._core.errors import DTypeError, ExtentError, ShapeError
@@ -60,11 +61,11 @@ def stored(value: Any, dtype: DType | None = None, device: str | None = None) ->
         raise DTypeError(f"expected a tensor, an array or numbers of 64 bits, not {value!r:.60}")
     if dtype is not None and (huge or (dtypes.is_integer(dtype) and not hasattr(value, "dtype"))):
         array = np.asarray(value, dtype)  # exact, and an integer that does not fit raises
-    array = memory.copied(array, dtypes.as_dtype(array.dtype))
+    array = aligned_copy(array, dtypes.as_dtype(array.dtype))
     if array.dtype == dtypes.bool_:  # a view of other bytes may hold more than 0 and 1
         np.not_equal(array.view(np.uint8), 0, out=array)
     if dtype is not None and dtype != array.dtype:
-        array = memory.copied(np.asarray(dtypes.convert(array, dtype)), dtype)
+        array = aligned_copy(np.asarray(dtypes.convert(array, dtype)), dtype)
     return ops.data(memory.placed(array, device), device)
 
 
