@@ -6,6 +6,7 @@ python benchmarks/products.py [--profile] [WORD ...]   runs the cases whose name
 from __future__ import annotations
 
 import argparse
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ class Case(NamedTuple):
     transposed: str = ""  # which of a and b are stored transposed
 
 
+COPIES = 7
 CASES = {
     "square-128": Case(128, 128, 128),
     "square-512": Case(512, 512, 512),
@@ -57,23 +59,28 @@ def run(name: str, case: Case, rounds: int, profile: bool) -> None:
         return (a.mT if flip_a else a) @ (b.mT if flip_b else b)
 
     compiled = tw.jit(product)
-    ours, theirs = (tw.asarray(a), tw.asarray(b)), (torch.tensor(a), torch.tensor(b))
-    np.testing.assert_allclose(np.asarray(compiled(*ours)), product(a, b), atol=1e-4 * case.k**0.5)
-    contenders = {
-        "tensorweld": lambda: compiled(*ours),
-        "numpy": lambda: product(a, b),
-        "torch": lambda: product(*theirs),
-    }
+    np.testing.assert_allclose(np.asarray(compiled(a, b)), product(a, b), atol=1e-4 * case.k**0.5)
+    # Where its pages happen to lie changes the time to read a large matrix by a quarter, so every
+    # contender gets several copies.
+    copies = [
+        {
+            "tensorweld": partial(compiled, tw.asarray(a), tw.asarray(b)),
+            "numpy": partial(product, a.copy(), b.copy()),
+            "torch": partial(product, torch.tensor(a), torch.tensor(b)),
+        }
+        for _ in range(COPIES)
+    ]
     # OpenBLAS's threads spin for a tenth of a second after a call.
-    report(name, interleaved(contenders, rounds, pause=0.12))
+    samples = [interleaved(contenders, rounds, pause=0.12) for contenders in copies]
+    report(name, {key: [time for part in samples for time in part[key]] for key in samples[0]})
     if profile:
-        compiled.plan(*ours).profile()
+        compiled.plan(a, b).profile()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("words", nargs="*", help=f"parts of {', '.join(CASES)}")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=3, help="on each copy of the operands")
     parser.add_argument("--profile", action="store_true", help="time each kernel too")
     options = parser.parse_args()
     print(machine())

@@ -36,7 +36,7 @@ def evaluate(
     return [np.array(values[root], order="C") for root in roots]
 
 
-class _Interpreter:
+class _Interpreter(Runner):
     def __init__(self, program: Program) -> None:
         self._program = program
         self._steps = [node for node in program.nodes if node.inputs]

@@ -24,6 +24,7 @@ from tensorweld._functional.donation import run_donating
 from tensorweld._functional.signature import Key, Signature, listed, name_of
 from tensorweld._functional.staging import Argument, Staged, common_device, stage
 from tensorweld._graph.node import Sizes, Type
+from tensorweld._graph.program import Bound
 from tensorweld._ops import Constant, Data
 from tensorweld._ops.leaves import Resident, stored_as
 from tensorweld._runtime import devices, memory
@@ -42,7 +43,7 @@ _MOST_PROGRAMS, _MOST_SITES = 256, 4096
 class _Site(NamedTuple):
     """A program, made ready for arguments of exactly one form."""
 
-    run: Callable[[list[Array]], list[Array]]
+    run: Bound
     results: list[tuple[Type, str | None, bool]]
     layout: trees.Layout
     donated: list[int]

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 from tensorweld._core.caching import cached_property
 from tensorweld._core.dtypes import Array
@@ -60,10 +60,17 @@ class Report:
     workspace_bytes: int  # repacked operands, index lists and each thread's partial sums
 
 
+Bound: TypeAlias = Callable[[list[Array]], list[Array]]
+
+
 class Runner(Protocol):
     """A compiled program. Its caller vouches for the arrays' types, order and alignment."""
 
     def __call__(self, arrays: Sequence[Array], sizes: Sizes) -> list[Array]: ...
+
+    def bound(self, sizes: Sizes, last: Sequence[Array]) -> Bound:
+        """The program at `sizes`, as a function of the arrays that come before the `last`."""
+        return lambda arrays: self([*arrays, *last], sizes)
 
     def report(self, sizes: Sizes) -> Report: ...
 

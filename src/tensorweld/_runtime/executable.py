@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from tensorweld._core.dtypes import Array
 from tensorweld._core.errors import GraphError
 from tensorweld._core.index import known, never_negative
 from tensorweld._graph.node import Node, Sizes
-from tensorweld._graph.program import Program, Runner
+from tensorweld._graph.program import Bound, Program, Runner
 from tensorweld._graph.walk import ordered
 from tensorweld._ops import Data, Parameter
 from tensorweld._rewrite.optimise import optimise
@@ -89,11 +89,10 @@ class Executable:
         self._require(sizes)
         return self.runner([*arrays, *self._stored], sizes)
 
-    def bound(self, sizes: Sizes) -> Callable[[list[Array]], list[Array]]:
+    def bound(self, sizes: Sizes) -> Bound:
         """This function at `sizes`, which are checked now and not on each call."""
         self._require(sizes)
-        run, stored = self.runner.__call__, self._stored
-        return lambda arrays: run(arrays + stored if stored else arrays, sizes)
+        return self.runner.bound(sizes, self._stored)
 
     def profile(self, arrays: Sequence[Array], sizes: Sizes) -> list[float]:
         self._require(sizes)

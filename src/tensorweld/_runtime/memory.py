@@ -5,7 +5,7 @@ Either kind has `shape` and `dtype`, gives a host array for `copy()`, and takes 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,8 @@ import numpy as np
 from tensorweld._backends.cpu.memory import aligned_copy, allocate
 from tensorweld._backends.gpu.array import DeviceArray
 from tensorweld._core.dtypes import Array, DType
+from tensorweld._graph.program import Bound
 from tensorweld._runtime import devices
-
-Run = Callable[[list[Array]], list[Array]]
 
 
 def zeros(shape: tuple[int, ...], dtype: DType, device: str = devices.DEFAULT) -> Array:
@@ -45,12 +44,12 @@ def duplicate(array: Any) -> Array:
 
 
 def crossing(
-    run: Run,
+    run: Bound,
     device: str,
     sources: Sequence[str | None],
     overwritten: Collection[int],
     destinations: Sequence[str | None],
-) -> Run:
+) -> Bound:
     """`run`, which is on `device`, for arguments and results that belong on other devices."""
     if not any(map(devices.is_gpu, (device, *sources))):
         return run

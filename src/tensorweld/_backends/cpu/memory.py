@@ -63,7 +63,8 @@ def aligned_copy(array: Array, dtype: DType) -> Array:
     size = array.size * dtype.itemsize
     if size < _SMALL:
         return np.array(array, dtype, order="C")
-    copy = _aligned(array.shape, dtype, size)
+    # Huge pages would waste too much of a smaller one, and a model has many.
+    copy = (_aligned if size < 4 * _HUGE_PAGE else _recycled)(array.shape, dtype, size)
     copy[...] = array
     return copy
 

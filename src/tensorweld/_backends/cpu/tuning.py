@@ -11,7 +11,7 @@ from tensorweld._backends.cache import cached
 from tensorweld._backends.cpu.runner import CpuRunner
 from tensorweld._core.dtypes import Array
 from tensorweld._graph.node import Sizes
-from tensorweld._graph.program import Report
+from tensorweld._graph.program import Report, Runner
 from tensorweld._schedule.steps import Target
 from tensorweld._stages.normalise import NormalProgram
 
@@ -21,7 +21,7 @@ _ROUNDS, _TURN_SECONDS = 7, 0.01
 _MARGIN = 0.98  # a smaller gain is noise
 
 
-class TunedRunner:
+class TunedRunner(Runner):
     """Times the candidates on its first call's arguments, and keeps the winner on disk."""
 
     def __init__(self, program: NormalProgram, target: Target) -> None:

@@ -22,7 +22,7 @@ from tensorweld._core.dtypes import DType
 from tensorweld._core.errors import DeviceError
 from tensorweld._core.index import known
 from tensorweld._graph.node import Sizes
-from tensorweld._graph.program import Program, Report
+from tensorweld._graph.program import Program, Report, Runner
 from tensorweld._graph.walk import ordered
 from tensorweld._loops.gpu.builder import Shader
 from tensorweld._stages.expression import Buffer
@@ -31,7 +31,7 @@ from tensorweld._stages.normalise import normalise
 _PACKED_BYTES = 64 << 20  # host arguments beyond this are uploaded one by one
 
 
-class GpuRunner:
+class GpuRunner(Runner):
     def __init__(self, program: Program, gpu: Gpu, fast_math: bool = False) -> None:
         program, self._on_host = without_host_part(program, gpu.target.lacking)
         self._program, self._gpu = normalise(program), gpu

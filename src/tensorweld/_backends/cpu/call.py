@@ -1,0 +1,131 @@
+"""Call loaded code at one setting of its sizes.
+
+A kernel leaves the interpreter out of cache, where each step of Python takes several times as long.
+So all that can be worked out beforehand is.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+import struct
+from array import array
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorweld._backends.cpu import memory, pool
+from tensorweld._backends.cpu.frame import (
+    DISTANCE,
+    KERNEL_COUNT,
+    LAUNCH,
+    MEASURES,
+    POOL,
+    SLOT_COUNT,
+    TICKS,
+    USES_THREADS,
+    Frame,
+)
+from tensorweld._backends.cpu.memory import borrow_arena, return_arena
+from tensorweld._core import dtypes
+from tensorweld._core.dtypes import Array
+from tensorweld._graph.node import Sizes
+from tensorweld._stages.normalise import NormalProgram
+
+_RUN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+_MEASURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
+_NOTHING = np.zeros(16, np.int64)  # stands in for empty arrays, whose address may be anything
+
+
+class Call:
+    """`last` are the arrays that follow the caller's. `separate` is as `memory.SEPARATE`."""
+
+    def __init__(
+        self,
+        program: NormalProgram,
+        library: Any,
+        sizes: Sizes,
+        last: Sequence[Array],
+        threads: int,
+        separate: bool,
+    ) -> None:
+        self._library, self._run = library, _RUN(library["run"])
+        self._checks, self._sizes, self._last = program.checks, dict(sizes), tuple(last)
+        self._donations, donated = sorted(program.donations), dict(program.donations)
+        outputs = [x for n, x in enumerate(program.outputs) if n not in donated]
+        self._allocators = [memory.allocator(x.type.sized(sizes), x.dtype) for x in outputs]
+        self._has_empty = any(0 in x.type.sized(sizes) for x in (*program.inputs, *outputs))
+        self._separate = separate
+        self._lay_out([sizes[symbol] for symbol in program.symbols], threads)
+        count = len(program.inputs) + len(program.tables) + len(outputs) + 1
+        self._fill, self._first = struct.Struct(f"{count}q").pack_into, 8 * len(self._template)
+        self._template.extend([0] * count)
+        self._frames: list[tuple[array[int], ctypes.c_void_p]] = []  # those that no thread has
+
+    def __call__(self, arrays: Sequence[Array]) -> list[Array]:
+        results, arena = [*map(operator.call, self._allocators)], borrow_arena(self._arena)
+        everything = [*arrays, *self._last, *results, arena]
+        if self._has_empty:
+            everything = [x if x.size else _NOTHING for x in everything]
+        try:
+            frame, address = held = self._frames.pop()
+        except IndexError:
+            frame = self._template[:]
+            _, address = held = frame, ctypes.c_void_p(frame.buffer_info()[0])
+        self._fill(frame, self._first, *map(id, everything))
+        if self._separate:
+            everything += self._separate_slots(frame, arena)
+        workers = pool.pool_of(self._threads) if self._threads else None
+        # While another thread has the workers, this one runs its own tasks.
+        if workers and not workers.turn.locked():
+            with workers.turn:
+                frame[POOL] = workers.address
+                failed = self._run(address)
+        else:
+            frame[POOL] = 0
+            failed = self._run(address)
+        if failed:
+            raise self._checks[failed - 1].error(frame[DISTANCE], self._sizes)
+        return_arena(arena)
+        self._frames.append(held)
+        for output, donated in self._donations:
+            results.insert(output, arrays[donated])
+        return results
+
+    def shares(self) -> list[float]:
+        """Each kernel's time, summed over threads, as a part of the calls' since last asked."""
+        frame, _ = self._frames.pop()
+        clocks = frame[self._layout.clock(0) : self._layout.array(0)]
+        return [ticks / max(frame[TICKS], 1) for ticks in clocks]
+
+    def _lay_out(self, symbols: list[int], threads: int) -> None:
+        """Ask the code how much memory it needs, and write the part of a frame that stays."""
+        frame = self._template = array("q", [0] * Frame(0, 0, 0).symbol(0) + symbols)
+        answers = self._measure(self._measure(0)[SLOT_COUNT])
+        self._layout = Frame(len(symbols), answers[SLOT_COUNT], answers[KERNEL_COUNT])
+        self._slots: list[int] = []
+        end = 0
+        for n in range(MEASURES, len(answers), 2):
+            size, per_thread = max(answers[n], 8), answers[n + 1]
+            step = size if self._separate else -(-size // 128) * 128
+            frame.extend([end, step * per_thread])
+            self._slots.append(step * (threads if per_thread else 1))
+            end += self._slots[-1]
+        frame.extend([0] * self._layout.kernel_count)
+        if answers[USES_THREADS]:
+            frame[LAUNCH] = pool.library()["launch"]
+        self._threads = threads if threads > 1 and answers[USES_THREADS] else None
+        self._arena = 64 if self._separate else end + 64
+
+    def _measure(self, slots: int) -> array[int]:
+        answers = array("q", [0] * (MEASURES + 2 * slots))
+        addresses = (part.buffer_info()[0] for part in (self._template, answers))
+        _MEASURE(self._library["measure"])(*addresses, slots)
+        return answers
+
+    def _separate_slots(self, frame: array[int], arena: Array) -> list[Array]:
+        blocks = [memory.allocate((size,), dtypes.uint8) for size in self._slots]
+        for n, block in enumerate(blocks):
+            frame[self._layout.slot(n)] = block.ctypes.data - (arena.ctypes.data + 63 & -64)
+        return blocks
