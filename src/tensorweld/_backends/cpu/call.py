@@ -7,6 +7,7 @@ So all that can be worked out beforehand is.
 from __future__ import annotations
 
 import ctypes
+import itertools
 import operator
 import struct
 from array import array
@@ -30,11 +31,13 @@ from tensorweld._backends.cpu.frame import (
 from tensorweld._backends.cpu.memory import borrow_arena, return_arena
 from tensorweld._core import dtypes
 from tensorweld._core.dtypes import Array
+from tensorweld._core.index import ceiling_divide
 from tensorweld._graph.node import Sizes
 from tensorweld._stages.normalise import NormalProgram
 
 _RUN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 _MEASURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
+_PAGE = 4096
 _NOTHING = np.zeros(16, np.int64)  # stands in for empty arrays, whose address may be anything
 
 
@@ -104,19 +107,23 @@ class Call:
         frame = self._template = array("q", [0] * Frame(0, 0, 0).symbol(0) + symbols)
         answers = self._measure(self._measure(0)[SLOT_COUNT])
         self._layout = Frame(len(symbols), answers[SLOT_COUNT], answers[KERNEL_COUNT])
+        sizes, private = answers[MEASURES::2], answers[MEASURES + 1 :: 2]
+        unit = 1 if self._separate else 128
+        steps = [ceiling_divide(max(size, 8), unit) * unit for size in sizes]
+        # Each thread has its buffers on pages of its own: processors read ahead within a page, and
+        # would take lines from the thread that is writing them.
+        block = ceiling_divide(sum(itertools.compress(steps, private)), _PAGE) * _PAGE + _PAGE
+        ends = [block * threads * any(private), 0]  # of the shared buffers, and of the first block
         self._slots: list[int] = []
-        end = 0
-        for n in range(MEASURES, len(answers), 2):
-            size, per_thread = max(answers[n], 8), answers[n + 1]
-            step = size if self._separate else -(-size // 128) * 128
-            frame.extend([end, step * per_thread])
-            self._slots.append(step * (threads if per_thread else 1))
-            end += self._slots[-1]
+        for step, own in zip(steps, private, strict=True):
+            frame.extend([ends[own], own * (step if self._separate else block)])
+            self._slots.append(step * (threads if own else 1))
+            ends[own] += step
         frame.extend([0] * self._layout.kernel_count)
         if answers[USES_THREADS]:
             frame[LAUNCH] = pool.library()["launch"]
         self._threads = threads if threads > 1 and answers[USES_THREADS] else None
-        self._arena = 64 if self._separate else end + 64
+        self._arena = 64 if self._separate else ends[0] + 64
 
     def _measure(self, slots: int) -> array[int]:
         answers = array("q", [0] * (MEASURES + 2 * slots))
