@@ -12,7 +12,7 @@ from tensorweld._loops.arithmetic import compute
 from tensorweld._loops.blocks import each_block, runs
 from tensorweld._loops.ir import Cell, Register
 from tensorweld._loops.values import Emitter, lanes_of
-from tensorweld._stages.expression import Load, Rewriter, Value, identity, lookups, walk
+from tensorweld._stages.expression import Load, Lookup, Rewriter, Value, identity, lookups, walk
 
 # A float32 total takes this many terms before it is added to a float64 one, so that the error of
 # a sum does not grow with its length. Products have more registers to empty, and do so less often.
@@ -100,9 +100,9 @@ class Summer:
 
 def _unrolled(axis: Var, terms: Sequence[Value]) -> int:
     """A product's loop keeps a core so busy that even its counting is worth saving."""
-    if len(terms) < 8 or axis.high < 7 or lookups(axis.extent):
-        return 1
     items = walk(terms)
+    if len(terms) < 8 or axis.high < 7 or any(isinstance(item, Lookup) for item in items):
+        return 1
     loads = [item for item in items if isinstance(item, Load)]
     # Steps that share loads, as along a convolution's window, would run out of registers.
     following = Rewriter({axis: axis.index + 1})

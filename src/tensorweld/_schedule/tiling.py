@@ -86,6 +86,7 @@ def _most_rows(group: Group, passed: dict[Buffer, int], target: Target) -> tuple
     kept = {buffer: usual(buffer.bytes) // usual(buffer.shape[n]) for buffer, n in passed.items()}
     seen: set[Buffer] = set()
     least, streamed, sparse = 0, 1, False
+    total = sum(terms(member.stage) for member in group.members)
     for stage, row in group.members:
         for access in stage.accesses:
             by_lookup = any(row in x.variables for x in lookups(access.offset))
@@ -93,7 +94,8 @@ def _most_rows(group: Group, passed: dict[Buffer, int], target: Target) -> tuple
             size = footprint(access)
             streamed += size // rows
             if by_lookup or row not in variables(access.offset):
-                if size > target.first_cache and terms(stage) > 4 * rows:
+                # A stage with a sliver of the work must not push the others' rows out of cache.
+                if size > target.first_cache and terms(stage) > max(4 * rows, total // 200):
                     uses = terms(stage) * access.buffer.dtype.itemsize // (rows * size)  # by a row
                     least = max(least, ceiling_divide(_DENSE_TILE, max(uses, 1)))
             elif access.buffer in seen or size < terms(stage):  # it will be read again
