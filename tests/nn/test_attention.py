@@ -108,3 +108,17 @@ def test_a_square_is_not_computed_again_from_an_input_that_was_overwritten():
     found = tw.jit(lambda *given: update(tw, *given), donate_argnums=0)(tw.asarray(x), column)
     for ours, theirs in zip(found, update(np, x, column), strict=True):
         assert_allclose(ours, theirs, rtol=1e-4)
+
+
+def test_a_square_that_is_computed_again_still_holds_its_own_maximum():
+    def winners(q, k, ids):
+        scores = tw.sum(q[:, None] * tw.take(k, ids, axis=0), axis=-1)
+        top = tw.max(scores, axis=-1, keepdims=True)
+        # These fuse with the first scores alone, and so would have them added up in another order.
+        users = tw.exp(scores / 99), tw.tanh(scores), tw.sin(scores), tw.log(scores * scores + 1)
+        total = top.sum() + sum(x.max(-1).sum() + x.min(-1).sum() for x in users)
+        return tw.where(scores == top, total, 0.0).sum(-1) / total
+
+    ids = np.random.default_rng(0).integers(0, 9, (2050, 2050), np.int32)
+    found = tw.jit(winners)(normal(2050, 24), normal(9, 24, seed=1), ids)
+    assert np.asarray(found).min() > 0.9

@@ -16,6 +16,7 @@ from tensorweld._stages.expression import Load, Lookup, Rewriter, Value, identit
 
 # A float32 total takes this many terms before it is added to a float64 one, so that the error of
 # a sum does not grow with its length. Products have more registers to empty, and do so less often.
+# Up to twice `_TERMS` are added in one go, on which recomputed squares rely for equal bits.
 _TERMS, _PRODUCT_TERMS = 128, 1024
 
 

@@ -99,7 +99,7 @@ class _Blocking:
 
     def best(self) -> Nest:
         choices = [c for axis in [*reversed(self.free), None] for c in self._blocks(axis, False)]
-        if self.stage.reductions:
+        if self.stage.reductions and not self.stage.in_order:
             choices += self._blocks(self.free[-1] if self.free else None, True)
         best = min(choices, key=lambda choice: choice.cycles)
         stage, blocks = self.stage, {x.axis: x for x in (best.first, best.second) if x}

@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tensorweld._schedule.estimate import iterations, usual
+from tensorweld._schedule.estimate import usual
 from tensorweld._schedule.regions import Group, Member, row_dimension
-from tensorweld._stages.expression import Buffer
+from tensorweld._stages.expression import Buffer, Reduce
 from tensorweld._stages.placement import LONG_AXIS
 from tensorweld._stages.stage import same_offset
 
@@ -33,7 +33,9 @@ def recompute_squares(groups: Sequence[Group]) -> None:
             wanted = square in _read(group.members)  # it may have come along with another
             if wanted and _repeatable(makers, source, writers) and _in_step(makers, group.members):
                 places = {old: same_offset(replace(old)) for old in _written(makers)}
-                members = [*makers, *group.members]
+                # The copy may be compared with what came of the original, such as its maximum.
+                groups[source].members = _in_order(groups[source].members, _written(makers))
+                members = [*_in_order(makers, _written(makers)), *group.members]
                 group.members = [Member(stage.moved(places), row) for stage, row in members]
 
 
@@ -61,11 +63,18 @@ def _makers(square: Buffer, group: Group) -> list[Member]:
     return found[::-1]
 
 
+def _in_order(members: Sequence[Member], squares: set[Buffer]) -> list[Member]:
+    return [
+        x._replace(stage=replace(x.stage, in_order=True)) if squares & _written([x]) else x
+        for x in members
+    ]
+
+
 def _repeatable(makers: Sequence[Member], source: int, writers: dict[Buffer, list[int]]) -> bool:
     """Whether `makers`, of group `source`, are cheap and would give all the same values again."""
     for stage, _ in makers:
         plain = all(store.is_plain for store in stage.stores)
-        if not plain or any(iterations(total.axes) > _MOST_TERMS for total in stage.reductions):
+        if not plain or not all(map(_is_short, stage.reductions)):
             return False
     for buffer in _read(makers):
         # One of the makers may itself overwrite a donated input.
@@ -73,6 +82,11 @@ def _repeatable(makers: Sequence[Member], source: int, writers: dict[Buffer, lis
         if any(number > last for number in writers.get(buffer, ())):
             return False
     return all(writers.get(buffer, [source]) == [source] for buffer in _written(makers))
+
+
+def _is_short(total: Reduce) -> bool:
+    """So that no schedule would add it up in parts, or swap its loops."""
+    return len(total.axes) == 1 and total.axes[0].high < _MOST_TERMS
 
 
 def _in_step(makers: Sequence[Member], readers: Sequence[Member]) -> bool:

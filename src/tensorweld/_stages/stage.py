@@ -56,6 +56,7 @@ class Stage:
     axes: tuple[Var, ...]
     stores: tuple[Store, ...]
     after: tuple[Buffer, ...] = ()  # must be complete first, although they are not read
+    in_order: bool = False  # each sum must add term after term, to repeat another stage's bits
 
     @cached_property
     def items(self) -> list[Item]:
