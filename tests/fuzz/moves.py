@@ -269,7 +269,9 @@ def limits(pool):
         pool.like(x.shape, x.dtype) if pool.chance(0.3) else ops.full_like(x, pool.between(0, 1))
     )
     for _ in range(pool.between(2, 3)):
-        x = ops.where(ops.less(*pool.shuffled([x, bound])), *pool.shuffled([x, bound]))
+        pair = pool.shuffled([x, bound])
+        chosen = ops.where(ops.less(*pair), *pool.shuffled(pair))
+        x = pool.choice([chosen, chosen, chosen, ops.Maximum()(*pair), ops.Minimum()(*pair)])
     return x
 
 
