@@ -108,7 +108,7 @@ def _sort(builder: Builder, listing: Listing, sorting: Sorting, entries: Registe
 
 @contextmanager
 def _each_counted(builder: Builder, counts: Buffer, size: int) -> Iterator[Register]:
-    """A loop over the places of `counts` that are not zero. Most of a large table's are."""
+    """A loop over the places of `counts` that are not zero. A large table has few."""
     with builder.loop(0, ceiling_divide(size, _WORD)) as word:
         mask = builder.constant(0)
         for n in range(0, _WORD, _LANES):

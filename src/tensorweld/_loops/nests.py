@@ -43,8 +43,7 @@ def _may_repeat(nest: Nest, lanes: int) -> bool:
     stage = nest.stage
     if nest.joins_copies or any(store.combine for store in stage.stores):
         return False
-    written = {store.buffer for store in stage.stores}
-    rereads = any(load.buffer in written for load in stage.loads)
+    rereads = not stage.written.isdisjoint(load.buffer for load in stage.loads)
     return bool(stage.reductions) or (lanes > 1 and not rereads)
 
 
@@ -60,7 +59,7 @@ def _block(emitter: Emitter, nest: Nest, places: dict[Var, list[Dim]]) -> None:
         if nest.joins_copies and len(copies) > 1:
             copies = [_joined(emitter, nest, copies, axes[0])]
         if not nest.stage.reductions and sum(loop.block > 1 for loop in nest.loops) > 1:
-            written = {store.buffer for store in nest.stage.stores}
+            written = nest.stage.written
             loads = [load for load in nest.stage.loads if load.buffer not in written]
             offsets = ((x.buffer, Rewriter(copy).dim(x.offset)) for copy in copies for x in loads)
             emitter.load_squares(Load(*place) for place in offsets)

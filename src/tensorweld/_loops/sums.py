@@ -101,14 +101,16 @@ class Summer:
 
 def _unrolled(axis: Var, terms: Sequence[Value]) -> int:
     """A product's loop keeps a core so busy that even its counting is worth saving."""
+    if len(terms) < 8 or axis.high < 7:
+        return 1
     items = walk(terms)
-    if len(terms) < 8 or axis.high < 7 or any(isinstance(item, Lookup) for item in items):
+    if len(items) > 3 * len(terms) or any(isinstance(item, Lookup) for item in items):
         return 1
     loads = [item for item in items if isinstance(item, Load)]
     # Steps that share loads, as along a convolution's window, would run out of registers.
     following = Rewriter({axis: axis.index + 1})
     sliding = not set(loads).isdisjoint(following.value(x) for x in loads if axis in x.variables)
-    return 1 if sliding or len(items) > 3 * len(terms) else 4
+    return 1 if sliding else 4
 
 
 def _kinds(positions: Sequence[Dim]) -> list[tuple[int, int]]:

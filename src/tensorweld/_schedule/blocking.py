@@ -10,7 +10,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from tensorweld._core import dtypes
-from tensorweld._core.index import Var, variables
+from tensorweld._core.index import Var, ceiling_divide, variables
 from tensorweld._schedule.estimate import (
     SQUARE,
     body_of,
@@ -21,6 +21,7 @@ from tensorweld._schedule.estimate import (
     iterations,
     lane_distances,
     lane_stride,
+    steps,
     terms,
     usual,
 )
@@ -146,7 +147,7 @@ class _Blocking:
             second = self._across(first) or self._summed_rows(first)
             yield _Choice(self._cycles_each(tallies, loop, None), loop, second)
         else:
-            vectors = -(-usual(first.extent) // lanes)
+            vectors = ceiling_divide(usual(first.extent), lanes)
             most = 4 if sums_in_vectors else vectors if vectors <= 12 else 8
             for copies in range(1, min(vectors, most) + 1):
                 loop = Loop(first, lanes, copies)
@@ -164,12 +165,12 @@ class _Blocking:
     def _plain_copies(self, axis: Var) -> int:
         if self._scatters():
             return 8
-        steps = self._steps()
-        return 4 if steps <= 8 and not self._transposes(axis) else 2 if steps <= 64 else 1
+        count = steps(self.stage.items)
+        return 4 if count <= 8 and not self._transposes(axis) else 2 if count <= 64 else 1
 
     def _across(self, vector: Var) -> Loop | None:
         """Copies along the rows of an operand whose columns the vectors run down."""
-        if self._steps() <= 32 and all(store.is_plain for store in self.stage.stores):
+        if steps(self.stage.items) <= 32 and all(store.is_plain for store in self.stage.stores):
             for load in self.stage.loads:
                 apart = (lane_stride(load.offset, vector, self.lanes) or 0) >= SQUARE
                 if apart and not self._repacked(load, vector, None):
@@ -181,15 +182,12 @@ class _Blocking:
     def _summed_rows(self, vector: Var) -> Loop | None:
         """Rows that add to the same elements go together, which loads and stores those once."""
         stores, (*_, row, last) = self.stage.stores, (None, *self.stage.axes)
-        if row is None or last is not vector or self._steps() > 32:
+        if row is None or last is not vector or steps(self.stage.items) > 32:
             return None
         if any(lookups(s.offset) or s.guard.variables for s in stores) or lookups(row.extent):
             return None
         shared = any(store.combine and row not in variables(store.offset) for store in stores)
         return Loop(row, 1, 2) if shared and row not in variables(vector.extent) else None
-
-    def _steps(self) -> int:
-        return sum(cost(item) + isinstance(item, Load) for item in self.stage.items)
 
     def _scatters(self) -> bool:
         """Whether the stage adds one row to several, and so should hold it in registers."""
@@ -216,7 +214,7 @@ class _Blocking:
             if sums_in_vectors and along:
                 extent = usual(along.extent)
                 # Several running totals along the sum hide both latency and overhead.
-                trips = inner.trips / extent * -(-extent // self.lanes)
+                trips = inner.trips / extent * ceiling_divide(extent, self.lanes)
                 inner = inner._replace(trips=trips, latency=0, overhead=0)
                 outer.operations[self._axes(total)] += 8  # adding up the lanes
             yield inner
@@ -381,5 +379,7 @@ def _blocks_of(extent: int, lanes: int, copies: int) -> list[tuple[int, float]]:
     """The copies in each kind of block along an axis, and how many such blocks an element needs."""
     full, rest = divmod(extent, lanes * copies)
     return [
-        (n, count / extent) for n, count in ((copies, full), (-(-rest // lanes), 1)) if n and count
+        (n, count / extent)
+        for n, count in ((copies, full), (ceiling_divide(rest, lanes), 1))
+        if n and count
     ]

@@ -33,7 +33,7 @@ def describe(
             for kernel in (*region.setup, *region.body):
                 repeats = known(region.tiling.tasks, whole) if kernel in region.setup else tiles
                 operations, traffic = _totals(kernel.origin, whole, repeats)
-                written = {store.buffer for store in kernel.stage.stores}
+                written = kernel.stage.written
                 checking = any(x.name.startswith(c.name) for x in written for c in checks)
                 name = (
                     "check ids" if checking and kernel.origin.name == "max" else kernel.origin.name

@@ -57,12 +57,12 @@ def body_of(reduction: Reduce) -> list[Item]:
     return [x for x in walk([reduction.body]) if not x.variables.isdisjoint(reduction.axes)]
 
 
+def steps(items: Iterable[Item]) -> int:
+    return sum(cost(item) + isinstance(item, Load) for item in items)
+
+
 def work(stage: Stage) -> int:
     """Scalar operations, loads and stores in all."""
-
-    def steps(items: Iterable[Item]) -> int:
-        return sum(cost(item) + isinstance(item, Load) for item in items)
-
     inner = sum(iterations(x.axes) * max(steps(body_of(x)) // 2, 1) for x in stage.reductions)
     outer = steps(walk(stage.roots, into_sums=False)) + len(stage.stores)
     return iterations(stage.axes) * (inner + outer)

@@ -74,7 +74,7 @@ def overwrite_in_place(stages: Sequence[Stage]) -> list[Stage]:
             stores = [store for store in stage.stores if store.buffer is new]
             if new in written or not all(store.is_plain for store in stores):
                 continue
-            taken = alive | {store.buffer for store in stage.stores}
+            taken = alive | stage.written
             for old in (x for x in stage.buffers if x.per_thread and x not in taken):
                 # Then each iteration overwrites only what it has itself just read.
                 read = {load.offset for load in stage.loads if load.buffer is old}

@@ -32,10 +32,11 @@ def recompute_squares(groups: Sequence[Group]) -> None:
             makers = _makers(square, groups[source])
             wanted = square in _read(group.members)  # it may have come along with another
             if wanted and _repeatable(makers, source, writers) and _in_step(makers, group.members):
-                places = {old: same_offset(replace(old)) for old in _written(makers)}
+                made = _written(makers)
+                places = {old: same_offset(replace(old)) for old in made}
                 # The copy may be compared with what came of the original, such as its maximum.
-                groups[source].members = _in_order(groups[source].members, _written(makers))
-                members = [*_in_order(makers, _written(makers)), *group.members]
+                groups[source].members = _in_order(groups[source].members, made)
+                members = [*_in_order(makers, made), *group.members]
                 group.members = [Member(stage.moved(places), row) for stage, row in members]
 
 
@@ -50,7 +51,7 @@ def _read(members: Sequence[Member]) -> list[Buffer]:
 
 
 def _written(members: Sequence[Member]) -> set[Buffer]:
-    return {store.buffer for stage, _ in members for store in stage.stores}
+    return {buffer for stage, _ in members for buffer in stage.written}
 
 
 def _makers(square: Buffer, group: Group) -> list[Member]:
@@ -65,7 +66,7 @@ def _makers(square: Buffer, group: Group) -> list[Member]:
 
 def _in_order(members: Sequence[Member], squares: set[Buffer]) -> list[Member]:
     return [
-        x._replace(stage=replace(x.stage, in_order=True)) if squares & _written([x]) else x
+        x._replace(stage=replace(x.stage, in_order=True)) if squares & x.stage.written else x
         for x in members
     ]
 

@@ -70,7 +70,8 @@ class _Scheduler:
 
     def steps(self, group: Group) -> Iterator[Step]:
         outside = {x for stage in group.stages for x in stage.buffers if self.users[x] > 1}
-        packer = Packer(self.target, _written(group.stages), self.formulas)
+        varying = {buffer for stage in group.stages for buffer in stage.written}
+        packer = Packer(self.target, varying, self.formulas)
         main = (self._rounds if group.deferred else self._region)(group, outside, packer)
         for stage in [*group.before, *packer.once]:
             yield self._region(alone(stage, self.target), set(stage.buffers), None)
@@ -80,7 +81,7 @@ class _Scheduler:
 
     def _update_formulas(self, stage: Stage) -> None:
         """Track the buffers that a later pack could compute for itself, instead of copying."""
-        written = _written([stage])
+        written = stage.written
         for buffer, formula in list(self.formulas.items()):
             if not written.isdisjoint(formula.buffers):
                 del self.formulas[buffer]
@@ -138,14 +139,10 @@ class _Scheduler:
                 *(choose_nest(collapsed(x), target) for x in (packer.take() if packer else [])),
             ]
             body.append(replace(nest, origin=origin))
-            lister.forget(_written([origin]))
+            lister.forget(origin.written)
             if packer:
-                packer.forget(_written([origin]))
+                packer.forget(origin.written)
         return Region(tiling, tuple(choose_nest(x, target) for x in group.setup), tuple(body))
-
-
-def _written(stages: Sequence[Stage]) -> set[Buffer]:
-    return {store.buffer for stage in stages for store in stage.stores}
 
 
 def _without_unread(steps: list[Step]) -> list[Step]:

@@ -82,6 +82,10 @@ class Stage:
         return [*self.loads, *self.stores]
 
     @property
+    def written(self) -> set[Buffer]:
+        return {store.buffer for store in self.stores}
+
+    @property
     def buffers(self) -> list[Buffer]:
         return list(dict.fromkeys(access.buffer for access in self.accesses))
 

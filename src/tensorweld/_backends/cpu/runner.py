@@ -26,7 +26,6 @@ class CpuRunner:
         self._separate = memory.SEPARATE
         self._symbols = program.symbols
         self._tables = [x.op.evaluate(x, [], {}) for x in program.tables]
-        self._donations = sorted(program.donations)
         self._calls: dict[tuple[int, ...], Call] = {}
 
     def _compilation(self) -> Compilation:
@@ -73,7 +72,7 @@ class CpuRunner:
 
     def with_donations_copied(self, arrays: Sequence[Array]) -> list[Array]:
         arrays = list(arrays)
-        for _, donated in self._donations:
+        for _, donated in self._program.donations:
             original = arrays[donated]
             arrays[donated] = memory.allocate(original.shape, original.dtype)
             arrays[donated][...] = original
