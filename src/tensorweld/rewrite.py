@@ -16,6 +16,7 @@ from typing import Any
 
 from tensorweld._backends.reference import evaluate
 from tensorweld._core.errors import RewriteError
+from tensorweld._flags import check_flags
 from tensorweld._graph.node import Node
 from tensorweld._ops import broadcast_to, data
 from tensorweld._rewrite import driver, traced
@@ -48,6 +49,7 @@ def rule(
     unless it fires and keeps every bit. With `changes_rounding` it need only come close, and it
     runs only under `fast_math=True`.
     """
+    check_flags("rule", changes_rounding=changes_rounding)
 
     def trace(arguments: Sequence[Node]) -> traced.Trace:
         token = _marked.set(once := set[Node]())

@@ -14,6 +14,7 @@ import numpy as np
 from tensorweld._core import dtypes
 from tensorweld._core.dtypes import Array, DType
 from tensorweld._core.errors import DTypeError, InputError
+from tensorweld._flags import check_flags
 from tensorweld._functional import trees
 from tensorweld._functional.boundary import Flat, as_tensor
 from tensorweld._functional.derivatives import jvp, vjp
@@ -47,6 +48,7 @@ def assert_all_close(
     a Python number takes the other side's dtype. An infinity matches only itself, and NaN only
     NaN, or nothing without `equal_nan`. The default tolerances suit the dtype: 0 for integers.
     """
+    check_flags("assert_all_close", equal_nan=equal_nan)
     leaves, layout = trees.flatten(actual)
     try:
         others = trees.matching(layout, expected, "assert_all_close")

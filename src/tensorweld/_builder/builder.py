@@ -16,6 +16,7 @@ from tensorweld._builder.inputs import BATCH, Input
 from tensorweld._builder.weights import Weight
 from tensorweld._core import dtypes
 from tensorweld._core.errors import DTypeError, GraphError, ShapeError
+from tensorweld._flags import check_flags
 from tensorweld._graph.node import Node
 from tensorweld._graph.walk import ordered
 from tensorweld._runtime import devices
@@ -56,6 +57,7 @@ class GraphBuilder:
         it also gives floats of that shape, as `<name>_values`. With `columns`, each sample has that
         many vectors, and the shape is `[batch, columns, nnz]`.
         """
+        check_flags("sparse_input", values=values)
         self._check_free(name, *([f"{name}_values"] if values else []))
         size = _count(name, "size", size)
         shape = (*_columns(name, "columns", columns), _count(name, "nnz", nnz))
@@ -81,6 +83,7 @@ class GraphBuilder:
         dtype: Any = dtypes.float32,
     ) -> Tensor:
         """A named weight. One that is not `trainable` changes only through `set_weights`."""
+        check_flags(f"weight {name!r}", trainable=trainable)
         self._check_free(name)
         dtype = dtypes.as_dtype(dtype)
         if not dtypes.is_float(dtype):
@@ -148,6 +151,7 @@ class GraphBuilder:
             fast_math: allow rewrites that change rounding or special values.
             tune: on the CPU, time a few schedules on the first call, and cache the fastest.
         """
+        check_flags("build", fast_math=fast_math)
         if reduce not in ("mean", "sum"):
             raise GraphError(f"reduce must be 'mean' or 'sum', not {reduce!r}")
         if not isinstance(outputs, Mapping | None):

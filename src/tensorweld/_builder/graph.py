@@ -11,6 +11,7 @@ from tensorweld._builder.weights import Store, Weight, handed_out
 from tensorweld._core.caching import cached_property
 from tensorweld._core.dtypes import Array
 from tensorweld._core.errors import GraphError
+from tensorweld._flags import check_flags
 from tensorweld._graph.dot import to_dot
 from tensorweld._graph.node import Node
 from tensorweld._graph.text import to_text
@@ -72,6 +73,7 @@ class Graph:
 
     def get_weights(self, *, copy: bool = True) -> dict[str, Array]:
         """Every weight, by name. Without `copy` they are read-only, and good until they change."""
+        check_flags("get_weights", copy=copy)
         return {name: handed_out(self._store[name], copy) for name in self._weights}
 
     def set_weights(self, weights: Mapping[str, Any]) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from tensorweld._core.dtypes import int64, is_float
 from tensorweld._core.errors import DTypeError, InputError, ShapeError
+from tensorweld._flags import check_flags
 from tensorweld._functional import trees
 from tensorweld._functional.boundary import Flat
 from tensorweld._functional.signature import Argnums, Signature, name_of, positions
@@ -36,6 +37,7 @@ class _Traced:
         argnums: Argnums | None = None,
         has_aux: bool = False,
     ) -> None:
+        check_flags(transform, has_aux=has_aux)
         self.trace = trace = Trace(transform, name_of(fun, transform))
         everything = range(len(args))
         chosen = positions(everything if argnums is None else argnums, len(args), "argnums")
@@ -124,6 +126,7 @@ def value_and_grad(
 
     With `has_aux` it returns `((value, aux), gradient)`.
     """
+    check_flags("grad", has_aux=has_aux, allow_int=allow_int)
     name_of(fun, "grad")
 
     @functools.wraps(fun, updated=())
@@ -228,6 +231,7 @@ def _along_basis(
 
 
 def _jacobian(fun: Function, argnums: Argnums, has_aux: bool, transform: str) -> Function:
+    check_flags(transform, has_aux=has_aux)
     name_of(fun, transform)
 
     @functools.wraps(fun, updated=())

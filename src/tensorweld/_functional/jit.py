@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorweld._core.dtypes import Array
 from tensorweld._core.errors import InputError
+from tensorweld._flags import check_flags
 from tensorweld._functional import trees
 from tensorweld._functional.arguments import (
     STATIC_ADVICE,
@@ -274,6 +275,7 @@ def jit(  # type: ignore[misc]
         fast_math: allow rewrites that change rounding or special values.
         tune: on the CPU, time a few schedules on the first call, and cache the fastest.
     """
+    check_flags("jit", fast_math=fast_math)
     options = Options(
         devices.DEFAULT if device is None else device, threads, (*passes,), fast_math, tune
     )

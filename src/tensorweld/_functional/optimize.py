@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tensorweld._core.dtypes import is_float
+from tensorweld._flags import check_flags
 from tensorweld._functional import trees
 from tensorweld._functional.boundary import Flat
 from tensorweld._functional.signature import name_of
@@ -27,6 +28,7 @@ def optimize(
     Nothing is compiled or run, so `dot_graph` of the results shows the rewritten graph. The
     derivatives stay those of `fun` as it was written.
     """
+    check_flags("optimize", fast_math=fast_math)
     name, rules = name_of(fun, "optimize"), tuple(passes)
 
     @functools.wraps(fun, updated=())

@@ -10,6 +10,7 @@ import numpy as np
 from tensorweld._core import dtypes
 from tensorweld._core.dtypes import DType, as_dtype
 from tensorweld._core.errors import DTypeError
+from tensorweld._flags import check_flags
 from tensorweld._runtime import devices as registry
 from tensorweld._tensor.operands import (
     DTypeLike,
@@ -36,6 +37,7 @@ def astype(
     x: Operand, dtype: DTypeLike, /, *, copy: bool = True, device: str | None = None
 ) -> Tensor:
     """`x` in another dtype. A float that an integer cannot hold saturates, and NaN gives 0."""
+    check_flags("astype", copy=copy)
     if dtype is None:
         raise DTypeError("astype needs a dtype, not None")
     result = Tensor(placed(node_of(node_of(x), as_dtype(dtype)), device))

@@ -9,6 +9,7 @@ from tensorweld import _ops as ops
 from tensorweld._core import dtypes
 from tensorweld._core.errors import DTypeError, ShapeError, TraceError
 from tensorweld._core.index import Dim, Index, divide, product
+from tensorweld._flags import check_flags
 from tensorweld._graph.node import Node
 from tensorweld._tensor import operators
 from tensorweld._tensor.operands import (
@@ -31,6 +32,7 @@ from tensorweld._tensor.tensor import Tensor
 
 def reshape(x: Operand, /, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
     """The same elements, in row-major order, in another shape. One size may be -1."""
+    check_flags("reshape", copy=copy)
     node, sizes = node_of(x), as_dims(shape)
     if -1 in sizes:
         axis = sizes.index(-1)

@@ -9,6 +9,7 @@ from tensorweld import _ops as ops
 from tensorweld._core import dtypes
 from tensorweld._core.errors import ShapeError, TraceError
 from tensorweld._core.index import Dim, Index, ceiling_divide
+from tensorweld._flags import check_flags
 from tensorweld._tensor.creation import arange, full, zeros_like
 from tensorweld._tensor.elementwise import bitcast, isnan, stop_gradient, where
 from tensorweld._tensor.evaluation import materialise
@@ -101,11 +102,13 @@ def argsort(
     x: Operand, /, *, axis: int = -1, descending: bool = False, stable: bool = True
 ) -> Tensor:
     """The positions that sort `x`. Equal elements always keep their order; NaN is the largest."""
+    check_flags("argsort", descending=descending, stable=stable)
     return moveaxis(_lines("argsort", x, axis, descending)[1], -1, axis)
 
 
 def sort(x: Operand, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
     """The elements in the order of `argsort`."""
+    check_flags("sort", descending=descending, stable=stable)
     return moveaxis(_read(*_lines("sort", x, axis, descending)), -1, axis)
 
 

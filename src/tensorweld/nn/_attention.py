@@ -13,6 +13,7 @@ from tensorweld import _ops as ops
 from tensorweld._core import dtypes
 from tensorweld._core.errors import DTypeError, InputError, ShapeError
 from tensorweld._core.index import Dim, Index
+from tensorweld._flags import check_flags
 from tensorweld._graph.node import Node
 from tensorweld._tensor import operators
 from tensorweld._tensor.creation import asarray, zeros
@@ -46,6 +47,7 @@ def attention(
         causal: the queries stand at the last positions of the keys, and see none after their own.
         scale: `1 / sqrt(width)` by default.
     """
+    check_flags("attention", causal=causal)
     nodes = promoted(query, key, value, floating=True)
     _check_heads(*nodes)
     q, k, v = map(widened, nodes)
@@ -175,6 +177,7 @@ class MultiHeadAttention(Module):
         seed: Seed = None,
         dtype: Any = dtypes.float32,
     ) -> None:
+        check_flags(type(self).__name__, bias=bias, output_bias=output_bias)
         name = type(self).__name__
         self.heads = whole(name, "heads", heads)
         self.kv_heads = heads if kv_heads is None else whole(name, "kv_heads", kv_heads)

@@ -9,6 +9,7 @@ from tensorweld import _ops as ops
 from tensorweld._core import dtypes
 from tensorweld._core.errors import InputError, ShapeError
 from tensorweld._core.index import Dim, bounds
+from tensorweld._flags import check_flags
 from tensorweld._graph.node import Node
 from tensorweld._tensor.operands import Operand, promoted, with_size
 from tensorweld._tensor.tensor import Tensor
@@ -234,6 +235,7 @@ class _Forward(_Convolution):
         seed: Seed = None,
         dtype: Any = dtypes.float32,
     ) -> None:
+        check_flags(type(self).__name__, bias=bias)
         self._draw(outputs, inputs, size, groups, outputs if bias else None, init, seed, dtype)
         self.stride, self.padding, self.dilation = stride, padding, dilation
 
@@ -259,6 +261,7 @@ class _Transposed(_Convolution):
         seed: Seed = None,
         dtype: Any = dtypes.float32,
     ) -> None:
+        check_flags(type(self).__name__, bias=bias)
         self._draw(inputs, outputs, size, groups, outputs if bias else None, init, seed, dtype)
         self.stride, self.padding, self.dilation = stride, padding, dilation
         self.output_padding = output_padding

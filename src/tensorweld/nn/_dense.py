@@ -11,6 +11,7 @@ from tensorweld import random
 from tensorweld._core import dtypes
 from tensorweld._core.errors import DTypeError, InputError, ShapeError
 from tensorweld._core.index import product
+from tensorweld._flags import check_flags
 from tensorweld._tensor.operands import Operand, as_axis, node_of, promoted
 from tensorweld._tensor.subscripts import index_node
 from tensorweld._tensor.tensor import Tensor
@@ -77,6 +78,7 @@ class Linear(Module):
         seed: Seed = None,
         dtype: Any = dtypes.float32,
     ) -> None:
+        check_flags("Linear", bias=bias)
         shape = whole("Linear", "outputs", outputs), whole("Linear", "inputs", inputs)
         biases = shape[0] if bias else None
         self.weight, self.bias = weight_and_bias("Linear", shape, biases, init, seed, dtype)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from tensorweld._core.errors import InputError
+from tensorweld._flags import check_flags
 from tensorweld._functional import trees
 from tensorweld._tensor.tensor import Tensor
 
@@ -42,6 +43,7 @@ class Module:
 
     def train(self, training: bool = True) -> Self:
         """Switch dropout and batch statistics on, as they are at first, in all of this module."""
+        check_flags("train", training=training)
         return self._set("training", bool(training))
 
     def eval(self) -> Self:
@@ -50,6 +52,7 @@ class Module:
 
     def freeze(self, frozen: bool = True) -> Self:
         """Make optimisers leave all of this module alone, or with False, train it again."""
+        check_flags("freeze", frozen=frozen)
         return self._set("frozen", bool(frozen))
 
     def _set(self, setting: str, value: bool) -> Self:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from typing import Literal
 
+from tensorweld._core.errors import InputError
 from tensorweld._tensor.elementwise import erf, exp, expm1, log1p, where
 from tensorweld._tensor.operands import Operand, floating, widened
 from tensorweld._tensor.tensor import Tensor
@@ -15,8 +17,17 @@ def _wide(x: Operand) -> tuple[Tensor, object]:
     return Tensor(widened(node)), node.dtype
 
 
-def gelu(x: Operand, approximate: bool = False) -> Tensor:
-    """`x` times the normal distribution function of `x`, or the usual tanh form of that."""
+def gelu(x: Operand, approximate: bool | Literal["none", "tanh"] = False) -> Tensor:
+    """`x` times the normal distribution function of `x`, or the usual tanh form of that.
+
+    `approximate` chooses the latter with True, or as in torch with `"tanh"` in place of `"none"`.
+    """
+    if isinstance(approximate, str | bytes):
+        if approximate not in ("none", "tanh"):
+            raise InputError(
+                f"gelu: approximate must be 'none', 'tanh', True or False, not {approximate!r}"
+            )
+        approximate = approximate == "tanh"
     x, dtype = _wide(x)
     if approximate:  # (1 + tanh(u)) / 2 is sigmoid(2 u)
         return (x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))).astype(dtype)

@@ -119,9 +119,9 @@ class Ranger(RAdam):
             raise self._refusal("k", "a whole number from 1 up")
         if self.slow_start not in ("weights", "zeros"):
             raise self._refusal("slow_start", "'weights' or 'zeros'")
+        super().__post_init__()
         if self.sparse:
             raise self._refusal("sparse", "False, since lookahead moves every row")
-        super().__post_init__()
 
     def scalars(self, xp: Any, step: Any, lr: Any) -> dict[str, Any]:
         return super().scalars(xp, step, lr) | {"first": step == 1, "due": step % self.k == 0}
