@@ -16,8 +16,19 @@ from tensorweld._core import dtypes
 from tensorweld._core.dtypes import DType, as_dtype, float32, float64, int64, uint32, uint64
 from tensorweld._core.errors import DTypeError, ShapeError
 from tensorweld._core.index import Index, Shape, product
+from tensorweld._flags import check_flags
 from tensorweld._tensor.creation import arange, asarray
-from tensorweld._tensor.elementwise import bitcast, cos, log, log1p, maximum, nextafter, sqrt, where
+from tensorweld._tensor.elementwise import (
+    bitcast,
+    cos,
+    isinf,
+    log,
+    log1p,
+    maximum,
+    nextafter,
+    sqrt,
+    where,
+)
 from tensorweld._tensor.indexing import take
 from tensorweld._tensor.manipulation import broadcast_to, moveaxis, reshape, stack
 from tensorweld._tensor.operands import (
@@ -159,7 +170,9 @@ def uniform(
     if all(isinstance(end, int | float) for end in (minval, maxval)) and (minval, maxval) == (0, 1):
         return unit
     low, high = _spread(minval, shape, dtype), _spread(maxval, shape, dtype)
-    value = unit * (high - low) + low
+    span = high - low  # may overflow, though every value fits
+    wide = isinf(span)
+    value = where(wide, unit * high + (1 - unit) * low, unit * where(wide, 0, span) + low)
     return where(value >= high, nextafter(high, low), value)  # rounding can reach the end
 
 
@@ -260,6 +273,7 @@ def choice(
     axis: int = 0,
 ) -> Tensor:
     """Draws from `a` along `axis`, or from `arange(a)`, in proportion to `p` if that is given."""
+    check_flags("random.choice", replace=replace)
     items, count = _population("choice", a, axis)
     shape = as_shape(shape)
     weights = None if p is None else asarray(p, dtype=float64)

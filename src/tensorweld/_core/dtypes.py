@@ -101,6 +101,11 @@ def is_half(dtype: DType) -> bool:
     return is_float(dtype) and dtype.itemsize == 2
 
 
+def working_dtype(dtype: DType) -> DType:
+    """What intermediate results are kept in. In 16 bits, sums stall and squares leave the range."""
+    return float32 if is_half(dtype) else dtype
+
+
 def unsigned_like(dtype: DType) -> DType:
     return np.dtype(f"u{dtype.itemsize}")
 

@@ -199,4 +199,9 @@ def cast(x: Node, dtype: DType) -> Node:
     return x if x.dtype == dtype else Cast(dtype)(x)
 
 
+def widened(x: Node) -> Node:
+    """`x` in the dtype that its intermediate results are kept in."""
+    return cast(x, dtypes.working_dtype(x.dtype))
+
+
 less, less_equal, equal, not_equal, where = Less(), LessEqual(), Equal(), NotEqual(), Where()

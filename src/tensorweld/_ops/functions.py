@@ -19,7 +19,7 @@ from tensorweld._ops.arithmetic import (
     negative,
     subtract,
 )
-from tensorweld._ops.elementwise import And, Elementwise, equal, where
+from tensorweld._ops.elementwise import And, Elementwise, cast, equal, where, widened
 from tensorweld._ops.views import full_like
 
 
@@ -33,8 +33,9 @@ class Smooth(Elementwise):
         raise NotImplementedError
 
     def jvp(self, node: Node, tangents: Tangents) -> Node | None:
-        slope = self.slope(node.inputs[0], node, full_like(node, 1))
-        return tangents[0] and multiply(tangents[0], slope)
+        x, y = widened(node.inputs[0]), widened(node)  # a slope may not fit where its product does
+        slope = self.slope(x, y, full_like(y, 1))
+        return tangents[0] and cast(multiply(widened(tangents[0]), slope), node.dtype)
 
 
 class Exp(Smooth):
@@ -187,20 +188,20 @@ class Hypot(Elementwise):
     name, function, kinds, cost = "hypot", np.hypot, "f", 40
 
     def jvp(self, node: Node, tangents: Tangents) -> Node | None:
-        length = where(equal(node, full_like(node, 0)), full_like(node, 1), node)
         pairs = zip(node.inputs, tangents, strict=True)
-        return add_tangents(*(t and multiply(t, divide(x, length)) for x, t in pairs))
+        return add_tangents(*(t and multiply(t, divide(x, _or_one(node))) for x, t in pairs))
 
 
 class Atan2(Elementwise):
     name, function, kinds, cost = "atan2", np.arctan2, "f", 40
 
     def jvp(self, node: Node, tangents: Tangents) -> Node | None:
-        (y, x), (dy, dx) = node.inputs, tangents
-        square = add(multiply(x, x), multiply(y, y))
-        return add_tangents(
-            dy and multiply(dy, divide(x, square)), dx and multiply(dx, divide(negative(y), square))
-        )
+        y, x = map(widened, node.inputs)
+        length = _or_one(Hypot()(x, y))  # divided by twice, since its square may not fit
+        slopes = (divide(divide(side, length), length) for side in (x, negative(y)))
+        pairs = zip(tangents, slopes, strict=True)
+        total = add_tangents(*(t and multiply(widened(t), slope) for t, slope in pairs))
+        return total and cast(total, node.dtype)
 
 
 class Power(Elementwise):
@@ -227,6 +228,11 @@ class Power(Elementwise):
             dx and multiply(dx, multiply(y, self(x, lowered))),
             dy and multiply(dy, multiply(logarithm, node)),
         )
+
+
+def _or_one(length: Node) -> Node:
+    """A divisor that makes the gradient 0 at the origin."""
+    return where(equal(length, full_like(length, 0)), full_like(length, 1), length)
 
 
 def _one_minus_square(x: Node, one: Node) -> Node:

@@ -15,7 +15,7 @@ from tensorweld._core.index import Dim, product
 from tensorweld._graph.node import Node, Op, Requirement, Sizes, Tangents, Type
 from tensorweld._ops.arithmetic import add, add_tangents, divide, multiply
 from tensorweld._ops.base import Linear, check_axes, check_same_dtype, shifted
-from tensorweld._ops.elementwise import cast, equal, where
+from tensorweld._ops.elementwise import cast, equal, where, widened
 from tensorweld._ops.views import Concat, Slice, broadcast, full_like, reshape, transpose
 
 
@@ -100,8 +100,11 @@ class Extremum(Reduction):
 
     def jvp(self, node: Node, tangents: Tangents) -> Node | None:
         (x,), (dx,) = node.inputs, tangents
-        chosen, total = cast(equal(x, broadcast(node, x.shape, self.axes)), x.dtype), Sum(self.axes)
-        return dx and divide(total(multiply(dx, chosen)), total(chosen))
+        if dx is None:
+            return None
+        dx, total = widened(dx), Sum(self.axes)  # 16 bits cannot count the ties
+        chosen = cast(equal(x, broadcast(node, x.shape, self.axes)), dx.dtype)
+        return cast(divide(total(multiply(dx, chosen)), total(chosen)), x.dtype)
 
 
 class Max(Extremum):

@@ -34,6 +34,9 @@ def einsum(subscripts: str, /, *operands: Operand, optimize: Any = True) -> Tens
     factors, out = _parse(subscripts, promoted(*operands))
     sizes = _sizes(subscripts, factors)
     factors = [_plain(factor, sizes) for factor in factors]
+    dtype, used = factors[0].node.dtype, [*out, *(n for factor in factors for n in factor.labels)]
+    if len(factors) > 2 or any(used.count(label) == 1 for label in used):
+        factors = [_Factor(widened(node), labels) for node, labels in factors]  # for partial sums
     for step in _path(factors, out, sizes):
         chosen = [factors.pop(position) for position in sorted(step, reverse=True)]
         result = chosen.pop()
@@ -43,7 +46,7 @@ def einsum(subscripts: str, /, *operands: Operand, optimize: Any = True) -> Tens
             result = _product(result, other, needed)
         factors.append(result)
     node, labels = _summed(factors[0], out)
-    return Tensor(ops.transpose(node, [labels.index(label) for label in out]))
+    return Tensor(ops.transpose(ops.cast(node, dtype), [labels.index(label) for label in out]))
 
 
 def _labels(subscripts: str, term: str, rank: int) -> list[int]:
@@ -125,8 +128,7 @@ def _summed(factor: _Factor, needed: list[int]) -> _Factor:
         return factor
     if node.dtype == dtypes.bool_:
         raise DTypeError(f"einsum takes numbers, not {node.type}; convert with astype")
-    total = ops.cast(ops.Sum(axes)(widened(node)), node.dtype)
-    return _Factor(total, [label for label in labels if label in needed])
+    return _Factor(ops.Sum(axes)(node), [label for label in labels if label in needed])
 
 
 def _product(first: _Factor, second: _Factor, needed: list[int]) -> _Factor:

@@ -16,6 +16,7 @@ from tensorweld._core.dtypes import Array, DType
 from tensorweld._core.errors import DTypeError, ExtentError, ShapeError
 from tensorweld._core.index import Dim, Index, Shape, bounds
 from tensorweld._graph.node import Node
+from tensorweld._ops.elementwise import widened as widened
 from tensorweld._runtime import devices, memory
 
 
@@ -130,11 +131,6 @@ def promoted(*operands: Operand, floating: bool = False) -> list[Node]:
 
 def floating(x: Operand) -> Node:
     return promoted(x, floating=True)[0]
-
-
-def widened(x: Node) -> Node:
-    """`x` in the dtype that its intermediate results are kept in."""
-    return ops.cast(x, dtypes.float32) if dtypes.is_half(x.dtype) else x
 
 
 def common_shape(*shapes: Shape) -> Shape:

@@ -9,8 +9,10 @@ from tensorweld import _ops as ops
 from tensorweld._core import dtypes
 from tensorweld._core.errors import ShapeError
 from tensorweld._core.index import Dim, bounds, product
+from tensorweld._flags import check_flags
 from tensorweld._graph.node import Node, Op
 from tensorweld._tensor import operators
+from tensorweld._tensor.elementwise import sqrt, where
 from tensorweld._tensor.operands import (
     Axes,
     DTypeLike,
@@ -31,6 +33,7 @@ Reducer = Callable[[Node, tuple[int, ...]], Node]
 
 
 def _reduce(name: str, reducer: Reducer, x: Node, axis: Axes, keepdims: bool) -> Tensor:
+    check_flags(name, keepdims=keepdims)
     axes = tuple(sorted(as_axes(name, axis, x.rank)))
     result = reducer(x, axes)
     if keepdims:
@@ -129,9 +132,15 @@ def var(
 def std(
     x: Operand, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False
 ) -> Tensor:
-    """The square root of `var`."""
+    """The square root of `var`. Where that is 0, so is the gradient."""
     node = floating(x)
-    return (_variance("std", node, axis, correction, keepdims) ** 0.5).astype(node.dtype)
+    return root(_variance("std", node, axis, correction, keepdims)).astype(node.dtype)
+
+
+def root(squares: Tensor) -> Tensor:
+    """The root of a sum of squares. At 0 the gradient is 0, where that of `sqrt` gives 0 × inf."""
+    flat = squares == 0
+    return where(flat, 0, sqrt(where(flat, 1, squares)))
 
 
 def _count_true(x: Node, axes: tuple[int, ...]) -> Node:
@@ -215,6 +224,7 @@ def cumulative_sum(
     include_initial: bool = False,
 ) -> Tensor:
     """The running sum, with a 0 in front if `include_initial`."""
+    check_flags("cumulative_sum", include_initial=include_initial)
     initial = 0 if include_initial else None
     return _cumulative("cumulative_sum", ops.add, _summand(x, dtype), axis, initial)
 
@@ -228,6 +238,7 @@ def cumulative_prod(
     include_initial: bool = False,
 ) -> Tensor:
     """The running product, with a 1 in front if `include_initial`."""
+    check_flags("cumulative_prod", include_initial=include_initial)
     initial = 1 if include_initial else None
     return _cumulative("cumulative_prod", ops.multiply, _summand(x, dtype), axis, initial)
 

@@ -16,7 +16,7 @@ from tensorweld._builder.graph import Graph
 from tensorweld._builder.inputs import Batch, read_batch
 from tensorweld._core import dtypes
 from tensorweld._core.caching import cached_property
-from tensorweld._core.dtypes import Array
+from tensorweld._core.dtypes import Array, working_dtype
 from tensorweld._core.errors import InputError, ShapeError
 from tensorweld._graph.node import Node, Type
 from tensorweld._graph.walk import ordered
@@ -25,7 +25,6 @@ from tensorweld._train.placement import options_of_rank
 from tensorweld._train.ranks import Ranks
 from tensorweld._train.rows import Lookup
 from tensorweld._train.shares import loss_of_share
-from tensorweld.optim._base import working_dtype
 
 _ALIGNMENT = 16  # elements, so that each gradient starts a cache line
 _DIGIT = 1 << 24  # float32 holds every whole number below this

@@ -10,11 +10,11 @@ from __future__ import annotations
 from tensorweld import _ops as ops
 from tensorweld._builder.inputs import BATCH
 from tensorweld._core import dtypes
+from tensorweld._core.dtypes import working_dtype
 from tensorweld._core.errors import GraphError
 from tensorweld._core.index import Dim, product, substitute, variables
 from tensorweld._graph.node import Node
 from tensorweld._graph.walk import ordered
-from tensorweld.optim._base import working_dtype
 
 _AFFINE = (ops.View, ops.Sum, ops.Add, ops.Subtract, ops.Negative, ops.Concat, ops.Pad)
 

@@ -16,8 +16,9 @@ from tensorweld._builder.inputs import Batch, listed
 from tensorweld._builder.weights import Weight, checked_values, handed_out
 from tensorweld._core import dtypes
 from tensorweld._core.caching import cached_property
-from tensorweld._core.dtypes import Array, DType
+from tensorweld._core.dtypes import Array, DType, working_dtype
 from tensorweld._core.errors import GraphError, InputError
+from tensorweld._flags import check_flags
 from tensorweld._graph.node import Node, Type
 from tensorweld._runtime import memory
 from tensorweld._runtime.plan import Plan
@@ -26,7 +27,7 @@ from tensorweld._train.parallel import Exchange
 from tensorweld._train.ranks import Ranks
 from tensorweld._train.rows import Lookup, lookups_in, touched_rows
 from tensorweld.optim import AdamW, Optimiser, clip_by_global_norm
-from tensorweld.optim._base import is_amount, updated, working_dtype
+from tensorweld.optim._base import is_amount, updated
 
 
 class _Scalars:
@@ -130,6 +131,7 @@ class Trainer:
 
         `copy` is as for `Graph.get_weights`.
         """
+        check_flags("get_state", copy=copy)
         return {
             slot: {name: handed_out(array, copy) for name, array in arrays.items()}
             for slot, arrays in self._slots.items()

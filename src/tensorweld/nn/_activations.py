@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from tensorweld._core.errors import ShapeError
+from tensorweld._graph.node import Node
 from tensorweld._ops import Rectify, Sigmoid
 from tensorweld._tensor import statistics
 from tensorweld._tensor.creation import asarray
 from tensorweld._tensor.elementwise import exp, log, stop_gradient
+from tensorweld._tensor.operands import floating, widened
 from tensorweld._tensor.tensor import Tensor
 
 
@@ -48,17 +50,20 @@ def pairwise_mul(x: Tensor) -> Tensor:
 
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
     """`exp(x)`, scaled so that it sums to 1 along `axis`."""
-    powers = exp(_lowered(x, axis))
-    return powers / statistics.sum(powers, axis=axis, keepdims=True)
+    node = floating(x)
+    powers = exp(_lowered(node, axis))
+    return (powers / statistics.sum(powers, axis=axis, keepdims=True)).astype(node.dtype)
 
 
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     """The logarithm of `softmax(x)`, accurate even where that rounds to 0."""
-    lowered = _lowered(x, axis)
-    return lowered - log(statistics.sum(exp(lowered), axis=axis, keepdims=True))
+    node = floating(x)
+    lowered = _lowered(node, axis)
+    total = statistics.sum(exp(lowered), axis=axis, keepdims=True)
+    return (lowered - log(total)).astype(node.dtype)
 
 
-def _lowered(x: Tensor, axis: int) -> Tensor:
+def _lowered(node: Node, axis: int) -> Tensor:
     """`x` less its maximum, so that `exp` cannot overflow. The shift cancels in every use."""
-    x = asarray(x)
+    x = Tensor(widened(node))
     return x - statistics.max(stop_gradient(x), axis=axis, keepdims=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tensorweld import random
 from tensorweld._core.errors import InputError
 from tensorweld._tensor.elementwise import where
-from tensorweld._tensor.operands import Operand, floating
+from tensorweld._tensor.operands import Operand, floating, widened
 from tensorweld._tensor.tensor import Tensor
 from tensorweld.nn._module import Module
 
@@ -15,8 +15,8 @@ def dropout(x: Operand, p: float, key: Operand) -> Tensor:
     values, kept = Tensor(floating(x)), 1 - _checked(p)
     if kept == 1:
         return values
-    scale = 1 / kept if kept else 0.0
-    return where(random.bernoulli(key, kept, values.shape), values * scale, 0)
+    scaled = Tensor(widened(values._node)) * (1 / kept if kept else 0.0)
+    return where(random.bernoulli(key, kept, values.shape), scaled.astype(values.dtype), 0)
 
 
 def _checked(p: float) -> float:

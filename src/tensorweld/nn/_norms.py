@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from tensorweld._core import dtypes
 from tensorweld._core.errors import InputError, ShapeError
 from tensorweld._core.index import product
+from tensorweld._flags import check_flags
 from tensorweld._tensor.creation import asarray, ones, zeros
-from tensorweld._tensor.elementwise import rsqrt, stop_gradient
-from tensorweld._tensor.operands import Operand, as_axis, floating, widened
+from tensorweld._tensor.elementwise import rsqrt, stop_gradient, where
+from tensorweld._tensor.operands import Operand, as_axis, floating, node_of, widened
 from tensorweld._tensor.tensor import Tensor
 from tensorweld.nn._convolution import Sizes
 from tensorweld.nn._module import Module
@@ -43,9 +45,15 @@ def _normalised(
     wide, axes = Tensor(widened(node)), tuple(range(-count, 0))
     if centred:
         wide = wide - wide.mean(axes, keepdims=True)
-    y = (wide * rsqrt((wide * wide).mean(axes, keepdims=True) + eps)).astype(node.dtype)
+    y = (wide * _scale((wide * wide).mean(axes, keepdims=True), eps)).astype(node.dtype)
     y = y if weight is None else y * weight
     return y if bias is None else y + bias
+
+
+def _scale(variance: Tensor, eps: float) -> Tensor:
+    """Squares that overflow give NaN. A scale of 0 would pass for a result."""
+    variance = Tensor(widened(variance._node))
+    return rsqrt(where(variance == math.inf, math.nan, variance) + eps)
 
 
 def _shape(layer: str, shape: Sizes) -> tuple[int, ...]:
@@ -58,6 +66,7 @@ class LayerNorm(Module):
     def __init__(
         self, shape: Sizes, eps: float = 1e-5, bias: bool = True, *, dtype: Any = dtypes.float32
     ) -> None:
+        check_flags("LayerNorm", bias=bias)
         shape, dtype = _shape("LayerNorm", shape), float_dtype("LayerNorm", dtype)
         self.weight, self.eps = ones(shape, dtype=dtype), eps
         self.bias = zeros(shape, dtype=dtype) if bias else None
@@ -118,7 +127,7 @@ class BatchNorm(Module):
             self._track(mean, variance, product(node.shape[axis] for axis in others))
         else:
             mean, variance = stop_gradient(self.running_mean), stop_gradient(self.running_var)
-        y = (wide - mean.reshape(shape)) * rsqrt(variance + self.eps).reshape(shape)
+        y = (wide - mean.reshape(shape)) * _scale(variance, self.eps).reshape(shape)
         return y.astype(node.dtype) * self.weight.reshape(shape) + self.bias.reshape(shape)
 
     def _track(self, mean: Tensor, variance: Tensor, count: Any) -> None:
@@ -128,7 +137,10 @@ class BatchNorm(Module):
             return
 
         def moved(old: Tensor, new: Tensor) -> Tensor:
-            return stop_gradient((1 - self.momentum) * old + self.momentum * new).astype(old.dtype)
+            new = (1 - self.momentum) * Tensor(widened(node_of(old))) + self.momentum * new
+            if not isinstance(count, int):  # at run time, too few values leave it as it was
+                new = where(Tensor(node_of(count)) > 1, new, old)
+            return stop_gradient(new).astype(old.dtype)
 
         self.running_mean = moved(self.running_mean, mean)
         self.running_var = moved(self.running_var, variance * count / (count - 1))

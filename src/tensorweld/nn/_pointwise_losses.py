@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
 from tensorweld._core.errors import InputError, ShapeError
 from tensorweld._tensor.elementwise import where
-from tensorweld._tensor.operands import Operand, promoted
+from tensorweld._tensor.operands import Operand, promoted, widened
 from tensorweld._tensor.tensor import Tensor
 from tensorweld.nn._smooth import softplus
 
@@ -26,14 +28,28 @@ def huber_loss(prediction: Operand, target: Operand, delta: float = 1.0) -> Tens
     if not delta > 0:
         raise InputError(f"huber_loss: delta must be positive, not {delta!r}")
     prediction, target = _pair("huber_loss", prediction, target)
-    error = prediction - target
-    return where(abs(error) <= delta, 0.5 * error * error, delta * (abs(error) - 0.5 * delta))
+    error = _wide(prediction) - _wide(target)
+    # The inner choices keep an infinite error or delta in the unused branch out of the gradient.
+    far = abs(error) > delta
+    near, line = where(far, 0, error), delta * (where(far, abs(error), 0) - 0.5 * delta)
+    return where(far, line, 0.5 * near * near).astype(prediction.dtype)
 
 
 def sigmoid_cross_entropy(logits: Tensor, target: Operand) -> Tensor:
     """The binary cross-entropy of `sigmoid(logits)` against the probabilities `target`."""
     logits, target = _pair("sigmoid_cross_entropy", logits, target)
-    return target * softplus(-logits) + (1 - target) * softplus(logits)
+    x, chance = _wide(logits), _wide(target)
+    loss = weighted(chance, softplus(-x)) + weighted(1 - chance, softplus(x))
+    return loss.astype(logits.dtype)
+
+
+def weighted(chance: Tensor, logarithm: Tensor) -> Tensor:
+    """Their product. An outcome that is ruled out and not wanted gives 0, and not 0 × inf."""
+    return chance * where((abs(logarithm) == math.inf) & (chance == 0), 0, logarithm)
+
+
+def _wide(x: Tensor) -> Tensor:
+    return Tensor(widened(x._node))
 
 
 def _pair(name: str, prediction: Operand, target: Operand) -> tuple[Tensor, Tensor]:

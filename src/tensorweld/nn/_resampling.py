@@ -13,7 +13,7 @@ from tensorweld._graph.node import Node
 from tensorweld._tensor import statistics
 from tensorweld._tensor.creation import asarray
 from tensorweld._tensor.manipulation import concat, pad
-from tensorweld._tensor.operands import Operand, floating, node_of, with_size
+from tensorweld._tensor.operands import Operand, floating, node_of, widened, with_size
 from tensorweld._tensor.tensor import Tensor
 from tensorweld.nn._convolution import Sizes
 from tensorweld.nn._module import Module
@@ -82,12 +82,13 @@ def _upsample(axes: int, x: Operand, scale: Sizes, mode: Mode) -> Tensor:
     if mode not in ("nearest", "linear"):
         raise InputError(f"{name}: mode must be 'nearest' or 'linear', not {mode!r}")
     node = node_of(x) if mode == "nearest" else floating(x)
-    spatial = _last_axes(name, node, axes)
+    spatial, dtype = _last_axes(name, node, axes), node.dtype
+    node = widened(node)  # the gradient adds up along one axis after the other
     for axis, factor in zip(spatial, per_axis(name, "scale", scale, axes), strict=True):
         fine = _repeated if mode == "nearest" else _interpolated
         shape = with_size(node.shape, axis, node.shape[axis] * factor)
         node = ops.reshape(fine(node, axis, factor), shape)
-    return Tensor(node)
+    return Tensor(ops.cast(node, dtype))
 
 
 def _repeated(x: Node, axis: int, factor: int) -> Node:

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import Any, ClassVar, Self
 
-from tensorweld._core import dtypes
-from tensorweld._core.dtypes import DType
+from tensorweld._core.dtypes import working_dtype
 from tensorweld._core.errors import InputError
+from tensorweld._flags import check_flag_fields
 from tensorweld._tensor.elementwise import clip, where
 from tensorweld._tensor.inspection import astype
 from tensorweld._tensor.tensor import Tensor
@@ -47,6 +47,7 @@ class Optimiser:
     per_tensor: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
+        check_flag_fields(self)
         self._check("lr", "lr_scale")
         for setting in ("clip_norm", "clip_value"):
             if (limit := getattr(self, setting)) is not None and not (is_amount(limit) and limit):
@@ -112,11 +113,6 @@ class Optimiser:
 def is_amount(value: object) -> bool:
     # Every step asks, and `float` is much the quicker test.
     return isinstance(value, (float, numbers.Real)) and 0 <= float(value) < math.inf
-
-
-def working_dtype(dtype: DType) -> DType:
-    """What a weight's slots are kept in. Squared gradients underflow in 16 bits."""
-    return dtypes.float32 if dtypes.is_half(dtype) else dtype
 
 
 def updated(

@@ -6,13 +6,15 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from tensorweld._core import dtypes
+from tensorweld._core.dtypes import working_dtype
 from tensorweld._core.errors import DTypeError, InputError, ShapeError
+from tensorweld._flags import check_flags
 from tensorweld._functional import trees
 from tensorweld._functional.derivatives import value_and_grad
 from tensorweld._tensor.creation import asarray, zeros, zeros_like
 from tensorweld._tensor.tensor import Tensor
 from tensorweld.nn._module import leaf_names, trainable
-from tensorweld.optim._base import Optimiser, is_amount, updated, working_dtype
+from tensorweld.optim._base import Optimiser, is_amount, updated
 from tensorweld.optim._clipping import clip_by_global_norm
 
 _Tree = TypeVar("_Tree")
@@ -92,6 +94,7 @@ def step(
     What a module assigns to its buffers during the call, such as batch statistics, is kept.
     With `has_aux`, `loss` returns a pair whose first item is the loss, and the value is that pair.
     """
+    check_flags("optim.step", has_aux=has_aux)
     before = _Weights(weights)
 
     def of_trained(trained: dict[str, Tensor]) -> tuple[Any, Any]:
