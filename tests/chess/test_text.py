@@ -112,11 +112,6 @@ def test_no_cut_changes_a_record(write, clean):
         assert whole.startswith(records), clean[:end]
 
 
-def test_swapped_columns_are_refused(write):
-    with pytest.raises(DataError, match=r"line 1: .*result before the score"):
-        read(write(f"fen | result | score\n{A} | 1 | 0\n"), skip_bad=True)
-
-
 def test_plain_carries_values_and_drops_fillers(write):
     data = Dataset(write(f"{PLAIN}score 32002\ne\nscore 5\nnote hello\ne\n"))
     assert data.records()[["score", "result"]].tolist() == [(-250, 0), (-17, 1), (5, 1)]

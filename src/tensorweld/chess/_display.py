@@ -14,6 +14,7 @@ from ._checkpoints import LogRow
 from ._recipe import Timetable
 
 BAR_SECONDS, LINE_SECONDS = 0.2, 30.0
+FILLING_SECONDS = 1.0  # before the first line about a buffer that is filling
 WAITING_SHARE = 0.1  # a step that waits for data longer than this is held back by the loader
 
 
@@ -33,6 +34,7 @@ class Display:
                 *columns, console=Console(soft_wrap=True), transient=True, auto_refresh=False
             )
             self._task = self._bar.add_task("compiling", total=timetable.steps)
+        self._filling_due = FILLING_SECONDS
         self.start_clock(0, 0.0)
 
     def __enter__(self) -> Self:
@@ -54,6 +56,19 @@ class Display:
     def start_clock(self, steps: int, waited: float) -> None:
         self._since = Reading(time.perf_counter(), steps, waited)
         self._shown = self._since.time
+
+    def filling(self, positions: int, buffer_size: int, seconds: float) -> None:
+        """Show the shuffle buffer, for which the run has now been waiting `seconds`."""
+        status = f"filling the shuffle buffer: {positions:,} of at most {buffer_size:,} positions"
+        if self._bar:
+            self._bar.update(self._task, description=status, refresh=True)
+        elif seconds >= self._filling_due:
+            self._filling_due = seconds + min(seconds, LINE_SECONDS)
+            self.say(status)
+
+    def filled(self) -> None:
+        if self._bar:
+            self._bar.update(self._task, description="compiling", refresh=True)
 
     def batch(self, steps: int, waited: float, loss: float) -> None:
         now = time.perf_counter()

@@ -51,7 +51,8 @@ class Positions:
 
     def __getitem__(self, which: Array | slice) -> Positions:
         details = None if self._details is None else self._details[:, which]
-        return Positions(self.records.view(OPAQUE)[which].view(RECORD), self.format, details)
+        kind = PositionsWithoutResults if isinstance(self, PositionsWithoutResults) else Positions
+        return kind(self.records.view(OPAQUE)[which].view(RECORD), self.format, details)
 
     @cached_property
     def score(self) -> Array:
@@ -148,6 +149,14 @@ class Positions:
     def _square(self, shift: int) -> Array:
         square: Array = (self._row(FACTS, "moves") >> shift & 63) ^ 56 * self.black_to_move
         return square
+
+
+class PositionsWithoutResults(Positions):
+    """From a table that has only scores. A record must hold some result, so these hold draws."""
+
+    @property
+    def result(self) -> Array:
+        raise ChessError("the file has no column of results")
 
 
 def details_of(black_to_move: Array, clock: Array, fullmove: Array) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -65,7 +66,9 @@ class Dataset:
         self.counts = Counts()
         """What the latest iteration has read, dropped and skipped so far."""
         self._sieve = Sieve(filter, keep)
+        self._results_unused = False  # known of a training run's data, once that is checked
         self._readers = [_reader(source, index, format) for index, source in enumerate(listed)]
+        self._without_results = [reader.path for reader in self._readers if not reader.has_results]
         for reader in [] if skip_bad else self._readers:
             reader.check_end()
 
@@ -75,12 +78,22 @@ class Dataset:
         return [reader.format for reader in self._readers]
 
     def __iter__(self) -> Iterator[Positions]:
+        self._warn_of_missing_results()
         return (positions for _, positions in self._in_order())
 
     def records(self) -> Array:
         """Every kept record, in one array in memory."""
         pieces = [np.array(positions.records.view(OPAQUE)) for positions in self]
         return np.concatenate([np.empty(0, OPAQUE), *pieces]).view(RECORD)
+
+    def _require_results(self, reason: str) -> None:
+        for path in self._without_results:
+            raise DataError(path, f"its header names no column result or wdl, but {reason}")
+
+    def _warn_of_missing_results(self) -> None:
+        for path in [] if self._results_unused else self._without_results:
+            message = f"{path} has no column of results, so its records all hold a draw"
+            warnings.warn(message, stacklevel=3)
 
     def _in_order(self, progress: Progress | None = None) -> Iterator[tuple[int, Positions]]:
         self.counts = counts = Counts()

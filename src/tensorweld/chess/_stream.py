@@ -10,19 +10,23 @@ from __future__ import annotations
 
 import heapq
 import json
+import math
+import os
 import queue
 import threading
 import time
+import warnings
 import weakref
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ._errors import ChessError
+from ._errors import ChessError, TrainingWarning
 from ._filters import Counts, name_of
 from ._readers.base import Cursor
 from ._reading import Dataset, Sources, as_dataset
@@ -32,6 +36,11 @@ from ._status import LONGEST_GAME
 
 VERSION = 1  # of a position; it must change with anything that changes the order of records
 QUEUED_RECORDS = 1 << 18
+GLANCE = 0.1  # seconds between looks at whether a wait should end
+_OTHER_CHOICE = (
+    "the keep functions chose other positions than before, so the resumed stream gives other "
+    "batches; to drop positions at random, use Filter's random_fen_skip_probability"
+)
 
 
 @dataclass(frozen=True)
@@ -52,6 +61,7 @@ class Buffer(ShuffleBuffer):
         self.data, self.start, self.target = data, start, target
         self.counts, self.cursors = start.counts.copy(), list(start.cursors)
         self.end: Mark | None = None
+        self.choice = 0 if data._sieve.functions else None  # a checksum of what they kept
         self._unread: list[tuple[float, int, int]] = []
         for index in range(len(self.cursors)):
             self._offer(index)
@@ -66,6 +76,8 @@ class Buffer(ShuffleBuffer):
         index = heapq.heappop(self._unread)[-1]
         piece = self.data._sift(index, self.cursors[index], self.counts, self.start.epoch)
         self.add(piece.positions.records, piece.kept)
+        if self.choice is not None and piece.kept is not None:
+            self.choice = zlib.crc32(piece.kept.astype("<u4").tobytes() + b".", self.choice)
         self.cursors[index] = piece.cursor
         self._offer(index)
         if not self._unread:
@@ -86,9 +98,10 @@ class Place(NamedTuple):
     mark: Mark
     taken: int  # records handed out from the buffer that begins at `mark`
     counts: Counts  # up to the end of that buffer
+    choice: int | None = None  # that buffer's
 
 
-Delivery = tuple[Array, Place] | BaseException | None
+Delivery = tuple[Array, Place] | BaseException
 
 
 class Loader:
@@ -105,6 +118,8 @@ class Loader:
         self.deliveries: queue.Queue[Delivery] = queue.Queue(depth)
         self._low, self._running_low = max(depth // 4, 1), threading.Event()
         self.stopping = False
+        self.filled = 0  # records in the buffer being filled
+        self.chose_otherwise = False  # than the stream that this one resumes
         self.thread: threading.Thread | None = None
 
     def start(self, place: Place) -> None:
@@ -113,18 +128,24 @@ class Loader:
         )
         self.thread.start()
 
-    def stop(self) -> None:
-        self.stopping = True
-        while self.thread and self.thread.is_alive():
+    def stop(self, patience: float = math.inf) -> None:
+        """End the thread, waiting up to `patience` seconds for the piece that it is reading."""
+        self.stopping, deadline = True, time.monotonic() + patience
+        while self.thread and self.thread.is_alive() and time.monotonic() < deadline:
             if self.thread is threading.current_thread():  # the garbage collector can run there
                 return
-            while not self.deliveries.empty():
-                self.deliveries.get_nowait()
+            with suppress(queue.Empty):
+                while True:
+                    self.deliveries.get_nowait()
             self._running_low.set()
             self.thread.join(0.005)
 
-    def take(self) -> Delivery:
-        delivery = self.deliveries.get()
+    def take(self) -> Delivery | None:
+        """The next delivery, or None if it does not come within a glance."""
+        try:
+            delivery = self.deliveries.get(timeout=GLANCE)
+        except queue.Empty:
+            return None
         if self.deliveries.qsize() <= self._low:
             self._running_low.set()
         return delivery
@@ -145,7 +166,7 @@ class Loader:
         except BaseException as error:  # raised again on the consumer's thread
             self.deliveries.put(error)
         else:
-            self.deliveries.put(None)
+            self.deliveries.put(StopIteration())
 
     def _batches(self, place: Place) -> Iterator[tuple[Array, Place]]:
         batch, filled = np.empty(self.batch_size, OPAQUE), 0
@@ -154,7 +175,7 @@ class Loader:
                 part, order = order[: self.batch_size - filled], order[self.batch_size - filled :]
                 block.take(part, out=batch[filled : filled + len(part)], mode="clip")
                 filled, taken = filled + len(part), taken + len(part)
-                place = Place(buffer.start, taken, buffer.counts)
+                place = Place(buffer.start, taken, buffer.counts, buffer.choice)
                 if filled == self.batch_size:
                     yield batch.view(RECORD), place
                     batch, filled = np.empty(self.batch_size, OPAQUE), 0
@@ -170,6 +191,8 @@ class Loader:
             self._fill(buffer, capacity)
             if buffer.end is None:
                 return
+            if buffer.start is place.mark and place.choice not in (None, buffer.choice):
+                self.chose_otherwise = True
             following, taken = Buffer(self.data, buffer.end, buffer.target, spare), 0
             for block, order in buffer.blocks():
                 skipped = min(max(skip - taken, 0), len(order))
@@ -182,12 +205,14 @@ class Loader:
     def _fill(self, buffer: Buffer, size: int) -> None:
         while buffer.end is None and buffer.size < size and not self.stopping:
             buffer.read_piece()
+            self.filled = buffer.size
 
 
 class Stream:
     """An iterator over batches of `RECORD`, which the caller may keep.
 
     Each epoch yields every kept position once. Close the stream, or use it in a `with` block.
+    Threads may share a stream, and each batch goes to one of them. A forked process may not.
 
     Args:
         data: a `Dataset`, which also holds the filters and the seed, or sources to make one from.
@@ -211,6 +236,7 @@ class Stream:
         if buffer_size < 0:
             raise ChessError(f"buffer_size must not be negative, but is {buffer_size}")
         data = as_dataset(data)
+        data._warn_of_missing_results()
         self.waited = 0.0
         """Seconds that the consumer has spent waiting for batches, the first one included."""
         self._settings = _settings(data, buffer_size)
@@ -218,6 +244,8 @@ class Stream:
         if position is not None:
             self._place = _restore(position, self._settings, data)
         self._ending: BaseException | None = None
+        self._arrived: Delivery | None = None
+        self._process, self._turn = os.getpid(), threading.RLock()
         self._loader = Loader(data, batch_size, buffer_size, loop)
         self._loader.start(self._place)
         self._stop = weakref.finalize(self, self._loader.stop)
@@ -225,9 +253,10 @@ class Stream:
     @property
     def position(self) -> dict[str, Any]:
         """The place after the last batch yielded, as JSON-able values."""
-        mark, taken, _ = self._place
+        mark, taken, _, choice = self._place
         state = {"version": VERSION, "settings": self._settings, "taken": taken}
         state |= vars(mark) | {"counts": vars(mark.counts)}
+        state |= {} if choice is None else {"choice": choice}
         position: dict[str, Any] = json.loads(json.dumps(state))
         return position
 
@@ -245,26 +274,48 @@ class Stream:
         return self
 
     def __next__(self) -> Array:
-        if self._ending is None:
-            began = time.perf_counter()
-            delivery = self._loader.take()
-            self.waited += time.perf_counter() - began
+        if os.getpid() != self._process:
+            raise ChessError(
+                "a stream cannot be read in a forked process, which lacks its loading thread; "
+                "make a Stream in each process"
+            )
+        with self._turn:
+            while not self._wait():
+                pass
+            if self._loader.chose_otherwise:
+                self._loader.chose_otherwise = False
+                warnings.warn(_OTHER_CHOICE, TrainingWarning, stacklevel=2)
+            delivery, self._arrived = self._ending or self._arrived, None
             if isinstance(delivery, tuple):
                 batch, self._place = delivery
                 return batch
-            self._ending = StopIteration() if delivery is None else delivery
-        raise self._ending
+            assert delivery is not None
+            self._ending = delivery
+            raise delivery
+
+    def _wait(self) -> bool:
+        """Wait for a glance at most, and say whether `next` would now answer at once."""
+        if self._ending is None and self._arrived is None:
+            began = time.perf_counter()
+            self._arrived = self._loader.take()
+            self.waited += time.perf_counter() - began
+        return self._ending is not None or self._arrived is not None
 
     def close(self) -> None:
         """Stop the background thread. `position` stays readable."""
+        self._close(math.inf)
+
+    def _close(self, patience: float) -> None:
         self._ending = self._ending or ChessError("the stream is closed")
-        self._stop()
+        if self._stop.detach():
+            self._loader.stop(patience)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, kind: object = None, *_: object) -> None:
+        # Ctrl-C should not wait for a decoder to compile, or for a slow filter.
+        self._close(3 * GLANCE if kind is KeyboardInterrupt else math.inf)
 
 
 def _settings(data: Dataset, buffer_size: int) -> dict[str, Any]:
@@ -305,7 +356,7 @@ def _restore(position: Mapping[str, Any], settings: dict[str, Any], data: Datase
         raise ChessError(f"the stream position is damaged: {error!r}") from error
     if not sound:
         raise ChessError("the stream position is damaged: it points outside the data")
-    return Place(mark, position["taken"], counts)
+    return Place(mark, position["taken"], counts, position.get("choice"))
 
 
 def _refuse_changes(before: Mapping[str, Any], now: dict[str, Any], data: Dataset) -> None:

@@ -6,6 +6,7 @@ Everything is int64 because numba turns a mix of signed and unsigned into floats
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
@@ -15,6 +16,7 @@ from numba.extending import intrinsic, overload, register_jitable
 
 from .. import _validity
 from .._records import Array
+from .caching import ForgivingCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -30,10 +32,10 @@ def inline(function: Function) -> Function:
 
 def kernel(function: Function) -> Function:
     """Compile `function` to be called from Python, without the GIL."""
-    try:
-        return cast(Function, numba.njit(cache=True, **OPTIONS)(function))
-    except RuntimeError:  # no folder can be written, so compile in every process
-        return cast(Function, numba.njit(**OPTIONS)(function))
+    compiled = numba.njit(**OPTIONS)(function)
+    with suppress(RuntimeError):  # no folder can be written, so compile in every process
+        compiled._cache = ForgivingCache(function)  # where `cache=True` puts numba's own
+    return cast(Function, compiled)
 
 
 def _unary(emit: Callable[[Any, Any], Any]) -> Callable[[int], int]:

@@ -22,6 +22,7 @@ from .._records import Array
 
 Cursor = Sequence[Any]
 ERRORS_KEPT = 10
+HEAD = 1 << 16  # bytes that decide a file's format and its columns
 
 
 @dataclass
@@ -44,6 +45,7 @@ class Piece:
 class Reader:
     format: ClassVar[str]
     start: ClassVar[Cursor] = (0,)
+    has_results = True
 
     def __init__(self, path: str, size: int) -> None:
         self.path, self.size = path, size

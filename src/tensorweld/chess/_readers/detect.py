@@ -14,12 +14,12 @@ from .._filters import FORMATS, check_format
 from .._records import RECORD, THEIRS, to_boards
 from .._validity import fault_codes
 from . import lines
-from .base import Reader
+from .base import HEAD, Reader
 from .fixed import MARLIN, BulletformatReader, MarlinformatReader, decode_marlinformat
 from .games import BinpackReader, ViriformatReader
-from .text import BookReader, PlainReader, TextReader, encoding_of, split_lines
+from .plain import PlainReader
+from .text import BookReader, TextReader, first_lines, table_in
 
-HEAD = 1 << 16
 READERS: dict[str, type[Reader]] = {
     reader.format: reader
     for reader in (
@@ -39,8 +39,10 @@ OTHER_FILES = {
     b"BZh": "it is compressed with bzip2; unpack it first",
     b"PK\x03\x04": "it is a zip archive or a spreadsheet; unpack it, or save it as text",
     b"version https://git-lfs": "it is a Git LFS pointer; fetch the data with git lfs pull",
-    b"[Event ": "it is PGN, which holds games without the scored positions that training needs",
 }
+PGN = "it is PGN, which holds games without the scored positions that training needs"
+_PGN_TAG = re.compile(r'\s*+\[\w++\s++"')
+_STARTS_WITH_BOARD = re.compile(rf"""(?i:fen\s++)?["']?{lines.BOARD_LIKE.pattern}""")
 _EN_PASSANT = [64, *range(16, 24), *range(40, 48)]
 
 
@@ -56,7 +58,7 @@ def detect_format(path: PathLike) -> str:
         head = file.read(HEAD)
     if head.startswith(b"BINP"):
         return "binpack"
-    if format := _text_format(head) or _binary_format(head):
+    if format := _text_format(path, head) or _binary_format(head):
         return format
     for magic, cause in OTHER_FILES.items():
         if head.startswith(magic):
@@ -81,16 +83,20 @@ def _size(path: PathLike) -> int:
     return status.st_size
 
 
-def _text_format(head: bytes) -> str | None:
-    text = head.decode(encoding_of(head), "replace")
-    tidied = (
-        lines.tidy(line) for line in split_lines(text)[:2000] if lines.BOARD_LIKE.search(line)
-    )
-    with_boards = [line for line in tidied if line][:50]
-    if not with_boards or len(re.findall(r"[\x00-\x08]", text)) > len(text) // 2:
+def _text_format(path: PathLike, head: bytes) -> str | None:
+    first = first_lines(head)
+    text = "\n".join(first)
+    if len(re.findall(r"[\x00-\x08]", text)) > len(text) // 2:
         return None
+    tidied = (lines.tidy(line) for line in first if lines.BOARD_LIKE.search(line))
+    with_boards = [line for line in tidied if line][:50]
+    if any(map(_PGN_TAG.match, first)) and not any(map(_STARTS_WITH_BOARD.match, with_boards)):
+        raise DataError(path, PGN)
     votes = [_line_format(line) for line in with_boards]
-    return max(("text", "plain", "book"), key=votes.count)
+    format = max(("text", "plain", "book"), key=votes.count) if votes else None
+    if format != "plain" and (table := table_in(path, first)):
+        return "book" if table.layout.score is None else "text"
+    return format
 
 
 def _line_format(line: str) -> str:
@@ -99,9 +105,12 @@ def _line_format(line: str) -> str:
     if line.count("|") >= 2:
         return "text"
     try:
+        if lines.score_after_result(lines.split_fen(line)[1]):
+            return "text"
         lines.parse_book(line)
     except lines.LineError:
-        return "text" if re.search(r"[|;,\t]", line) else "book"
+        is_epd = re.search(r"\s[A-Za-z]\w++\s[^|;,\t]*+;$", line[-200:])
+        return "text" if re.search(r"[|;,\t]", line) and not is_epd else "book"
     return "book"
 
 

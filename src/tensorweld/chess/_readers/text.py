@@ -1,9 +1,10 @@
-"""The text formats: `FEN | score | result`, `FEN [result]` books and Stockfish plain."""
+"""The text formats: `FEN | score | result`, `FEN [result]` books, and tables with a header."""
 
 from __future__ import annotations
 
-import codecs
+import json
 import re
+import warnings
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -11,39 +12,30 @@ import numpy as np
 
 from .._errors import DataError
 from .._fen import BAD_PLACEMENT, parse_placements
-from .._positions import CAPTURE, CASTLING, FACTS, PLY, PROMOTION, Positions, details_of
-from .._records import EMPTY, KING, PAWN, THEIRS, Array, from_boards, turn, turn_labels
+from .._positions import Positions, PositionsWithoutResults, details_of
+from .._records import Array, from_boards, turn, turn_labels
 from .._validity import CAUSES, fault_codes
-from . import lines
-from .base import Cursor, Piece, Reader
+from . import lines, tables
+from .base import HEAD, Cursor, Piece, Reader
 from .lines import RESULTS, Fields, LineError
 
-WINDOW = 1 << 19
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),  # before UTF-16, whose mark it starts with
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
+WINDOW = 1 << 19  # bytes; where pieces end is part of a stream's stored position
+LONGEST_LINE = 100_000  # characters; it fits a window in every encoding
+TOO_LONG = f"the line is longer than {LONGEST_LINE:,} characters"
+_COLUMNS_CHANGE = "this header has other columns than the lines above; keep such files apart"
 
 Faults = list[tuple[int, LineError]]
 
 
-def encoding_of(head: bytes) -> str:
-    """An encoding that fixes the byte order, so that decoding can start at any line."""
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    for zeros, encoding in ((head[1:16:2], "utf-16-le"), (head[0:16:2], "utf-16-be")):
-        if zeros == bytes(8):
-            return encoding
-    return "utf-8"
-
-
 def split_lines(text: str) -> list[str]:
     if "\r" in text:
-        text = re.sub(r"\r*\n|\r", "\n", text)
+        text = re.sub(r"\r(?<!\r\r)\r*+\n", "\n", text).replace("\r", "\n")
     return text.removesuffix("\n").split("\n")
+
+
+def first_lines(head: bytes) -> list[str]:
+    # Only comments and titles can hold anything but ASCII, so their encoding does not matter.
+    return split_lines(head.decode(json.detect_encoding(head), "replace"))[:2000]
 
 
 class LineReader(Reader):
@@ -51,21 +43,42 @@ class LineReader(Reader):
 
     def __init__(self, path: str, size: int) -> None:
         super().__init__(path, size)
-        self.encoding = encoding_of(self.bytes_at(0, 16))
+        head = self.bytes_at(0, 4)
+        self.encoding = json.detect_encoding(head)
+        self._mark = head[: len("".encode(self.encoding))]  # tells a window's byte order
+        self._width = len(" ".encode(self.encoding)) - len(self._mark)
 
-    def text_at(self, offset: int) -> tuple[str, int]:
-        """Whole lines from `offset`, and the offset after them."""
-        data = self.bytes_at(offset, WINDOW)
+    def _decode(self, data: bytes) -> str:
+        return (self._mark + data).decode(self.encoding, "replace")
+
+    def character_before(self, offset: int) -> str:
+        return self._decode(self.bytes_at(max(offset - self._width, 0), self._width))
+
+    def lines_at(self, cursor: Cursor) -> tuple[list[str], Faults, int, int]:
+        """The lines at `cursor`, the faults of those too long, and the next offset and number.
+
+        A line that is too long is left empty, and may take several calls to get past.
+        """
+        offset, first, width = cursor[0], cursor[1], self._width
+        data, unended = self.bytes_at(offset, WINDOW), False
         if offset + len(data) < self.size:
-            endings = [ending.encode(self.encoding) for ending in "\n\r"]
-            width = len(endings[0])
             units = np.frombuffer(data, f"u{width}")
-            for ending in endings:
-                if len(found := np.flatnonzero(units == np.frombuffer(ending, units.dtype))):
+            for ending in b"\n\r":
+                either_order = (units == ending) | (units == ending << 8 * (width - 1))
+                if len(found := np.flatnonzero(either_order)):
                     data = data[: width * (int(found[-1]) + 1)]
                     break
-        # Only comments and titles can hold anything but ASCII, so their encoding does not matter.
-        return data.decode(self.encoding, "replace"), offset + len(data)
+            else:
+                unended = True
+        all_lines, faults = split_lines(self._decode(data)), []
+        if offset and self.character_before(offset) not in ("\n", "\r"):
+            all_lines[0] = ""
+        if unended or max(map(len, all_lines)) > LONGEST_LINE:
+            for index, line in enumerate(all_lines):
+                if len(line) > LONGEST_LINE or (unended and line):
+                    faults.append((first + index, LineError(TOO_LONG, line)))
+                    all_lines[index] = ""
+        return all_lines, faults, offset + len(data), first + len(all_lines) - unended
 
     def positions(
         self, rows: Sequence[Fields], numbers: Sequence[int], faults: Faults
@@ -83,7 +96,8 @@ class LineReader(Reader):
         for index in np.flatnonzero(~sound).tolist():
             cause = BAD_PLACEMENT if malformed[index] else CAUSES[codes[index]]
             faults.append((numbers[index], LineError(cause, fields[0][index])))
-        return Positions(records, self.format, details), sound
+        kind = Positions if self.has_results else PositionsWithoutResults
+        return kind(records, self.format, details), sound
 
     def labels(
         self, fields: Sequence[Sequence[str]], boards: Array, black: Array, details: Array
@@ -106,32 +120,63 @@ def integers(fields: Sequence[str]) -> Array:
     return np.array([int(field or 0) for field in fields], np.int32)
 
 
+def table_in(path: object, head: Sequence[str], with_scores: bool = True) -> tables.Table | None:
+    try:
+        return tables.find_table(head, with_scores)
+    except tables.HeaderError as error:
+        raise DataError(path, error.cause, line=error.line) from None
+
+
 class TextReader(LineReader):
     format = "text"
+    usual = tables.USUAL_TEXT
     parse = staticmethod(lines.parse_text)
+
+    def __init__(self, path: str, size: int) -> None:
+        super().__init__(path, size)
+        scored = self.usual.score is not None
+        self.table = table = table_in(path, first_lines(self.bytes_at(0, HEAD)), scored)
+        if table is None:
+            return
+        if scored and table.layout.score is None:
+            cause = "the header names no column score or eval; results alone are the format book"
+            raise DataError(path, cause, line=table.number)
+        self.has_results = table.layout.result is not None
+        for assumption in table.assumed:
+            warnings.warn(f"{path}, line {table.number}: {assumption}", stacklevel=2)
 
     def read(self, cursor: Cursor) -> Piece:
         offset, first = cursor
-        text, end = self.text_at(offset)
+        all_lines, faults, end, after = self.lines_at(cursor)
         rows: list[Fields] = []
         numbers: list[int] = []
-        faults: Faults = []
-        parse, all_lines = self.parse, split_lines(text)
-        for number, line in enumerate(all_lines, first):
+        parse, top = (self.table.parse, self.table.number) if self.table else (self.parse, 0)
+        skipped = max(top + 1 - first, 0)
+        for number, line in enumerate(all_lines[skipped:], first + skipped):
             try:
                 if row := parse(line):
                     rows.append(row)
                     numbers.append(number)
             except LineError as fault:
-                if not lines.is_header(line, at_top=offset == 0 and not rows and not faults):
+                if not self._is_header(line, number, offset == 0 and not rows and not faults):
                     faults.append((number, fault))
-                elif lines.swaps_columns(line):  # not a fault to skip: every line would be wrong
-                    cause = "the header puts the result before the score; swap those columns"
-                    raise DataError(self.path, cause, line=number) from None
-        if end == self.size and text.endswith(("0", "1")) and _looks_cut(rows):
+        if end == self.size and self.character_before(end) in ("0", "1") and _looks_cut(rows):
             cause = "the file looks cut inside its last result; end the line if it is whole"
             faults.append((numbers.pop(), LineError(cause, rows.pop()[-1])))
-        return self.piece(rows, numbers, faults, (end, first + len(all_lines)))
+        return self.piece(rows, numbers, faults, (end, after))
+
+    def _is_header(self, line: str, number: int, at_top: bool) -> bool:
+        """Whether `line` is a title, or names the columns again, as in files that were joined."""
+        if lines.BOARD_LIKE.search(line):
+            return False
+        header = tables.Header.of(lines.in_plain_characters(line))
+        if self.table and header.names == self.table.names:
+            return True
+        layout = self.table.layout if self.table else self.usual
+        if header.contradicts(layout):  # not a fault to skip: every line would be wrong
+            cause = "the header does not fit the rows below it" if at_top else _COLUMNS_CHANGE
+            raise DataError(self.path, cause, line=number)
+        return lines.is_header(line, at_top)
 
 
 def _looks_cut(rows: Sequence[Fields]) -> bool:
@@ -143,93 +188,5 @@ def _looks_cut(rows: Sequence[Fields]) -> bool:
 
 class BookReader(TextReader):
     format = "book"
+    usual = tables.USUAL_BOOK
     parse = staticmethod(lines.parse_book)
-
-
-class PlainReader(LineReader):
-    """A key that a record leaves out keeps its last value, so the cursor carries the values."""
-
-    format = "plain"
-    KEYS = ("fen", "score", "result", "ply", "move")
-    SPOILED = "?"  # in place of a value that could not be read
-    start = (0, 1, False, "", "", "", "0", "")  # then whether a record is open, and KEYS' values
-
-    def read(self, cursor: Cursor) -> Piece:
-        offset, first, is_open, *carried = cursor
-        text, end = self.text_at(offset)
-        values = dict(zip(self.KEYS, carried, strict=True))
-        rows: list[Fields] = []
-        numbers: list[int] = []
-        faults: Faults = []
-        all_lines, fen_line = split_lines(text), first
-        for number, line in enumerate(all_lines, first):
-            key, _, value = " ".join(lines.tidy(line).split()).partition(" ")
-            key = key.lower()
-            try:
-                if key == "e" and not value:
-                    is_open = False
-                    if self.SPOILED not in values.values():
-                        rows.append(self._row(values))
-                        numbers.append(fen_line)
-                elif key in values:
-                    values[key] = self.SPOILED
-                    values[key] = _plain_value(key, value)
-                    if key == "fen":
-                        was_open, is_open, fen_line = is_open == "fen", "fen", number
-                        if was_open:
-                            raise LineError("a second fen before the line e", value)
-                    is_open = is_open or True
-                elif lines.BOARD_LIKE.search(line) and key:
-                    values["fen"] = self.SPOILED  # or the labels would go to the last position
-                    raise LineError("a position needs the key fen", line)
-            except LineError as fault:
-                faults.append((number, fault))
-        after = first + len(all_lines)
-        if end == self.size and is_open:
-            cause = "the file is cut: its last record does not end with the line e"
-            faults.append((after - 1, LineError(cause, all_lines[-1])))
-        return self.piece(rows, numbers, faults, (end, after, is_open, *values.values()))
-
-    def _row(self, values: dict[str, str]) -> Fields:
-        for key in ("fen", "score", "result"):
-            if not values[key]:
-                raise LineError(f"the record has no {key}", "e")
-        return *values["fen"].split(), *(values[key] for key in self.KEYS[1:])
-
-    def labels(
-        self, fields: Sequence[Sequence[str]], boards: Array, black: Array, details: Array
-    ) -> tuple[Array, Array]:
-        details[PLY] = integers(fields[2])
-        details[FACTS] |= _move_facts(fields[3], boards, black)
-        return integers(fields[0]), integers(fields[1]) + 1
-
-
-def _plain_value(key: str, value: str) -> str:
-    if key == "fen":
-        return " ".join(lines.split_fen(value)[0])
-    if key == "score":
-        return lines.parse_score(value)
-    if key == "move":
-        return value.lower() if re.fullmatch(r"(?ia)([a-h][1-8]){2}[nbrq]?", value) else ""
-    if key == "result":
-        if not (match := re.fullmatch(r"([+-]?[01])(?:[.,]0+)?", value)):
-            raise LineError("the result must be 1, 0 or -1, for the side to move", value)
-        return match[1]
-    if not re.fullmatch(r"-?[0-9]{1,6}", value):
-        raise LineError("the ply must be a whole number", value)
-    return value
-
-
-def _move_facts(moves: Sequence[str], boards: Array, black: Array) -> Array:
-    """The squares and flags of UCI moves, on boards that face the mover."""
-    text = "".join((move or "a1a1").ljust(5) for move in moves).encode()
-    letters = np.frombuffer(text, np.uint8).reshape(-1, 5).astype(np.int32)
-    origin, target = (8 * (letters[:, i + 1] - ord("1")) + letters[:, i] - ord("a") for i in (0, 2))
-    rows = np.arange(len(boards))
-    mover, victim = boards[rows, origin ^ 56 * black], boards[rows, target ^ 56 * black]
-    sideways = np.abs(letters[:, 2] - letters[:, 0])
-    takes = (victim >= THEIRS) | (mover == PAWN) & (sideways > 0)
-    castles = (mover == KING) & ((sideways > 1) | (victim != EMPTY) & (victim < THEIRS))
-    flags = CAPTURE * takes | CASTLING * castles | PROMOTION * (letters[:, 4] != ord(" "))
-    facts: Array = (origin | target << 6 | flags * (origin != target)).astype(np.int32)
-    return facts
