@@ -115,7 +115,7 @@ class Summary:
     losses: int = 0
     draws: int = 0
     wins: int = 0
-    """For the side to move, as the scores are."""
+    """For the side to move, as the scores are. All three are 0 if the file has no results."""
     lowest_score: int = 32_767
     highest_score: int = -32_768
     score_sum: int = 0
@@ -134,7 +134,8 @@ def summarise(
         summary.errors = (summary.errors + piece.errors)[:ERRORS_KEPT]
         summary.counts.bad.update(piece.bad)
         sieve.apply(positions, summary.counts, ())
-        losses, draws, wins = np.bincount(positions.result, minlength=3).tolist()
+        results = positions.result if reader.has_results else np.empty(0, int)
+        losses, draws, wins = np.bincount(results, minlength=3).tolist()
         summary.losses += losses
         summary.draws += draws
         summary.wins += wins
@@ -155,6 +156,7 @@ def _bytes(records: Array) -> memoryview:
 
 @contextmanager
 def _output(data: Dataset, path: PathLike, overwrite: bool) -> Iterator[BinaryIO]:
+    data._require_results(f"{path} would have to store one for each position")
     if os.path.exists(path):
         for reader in data._readers:
             if not isinstance(reader, ArrayReader) and os.path.samefile(reader.path, path):

@@ -162,7 +162,7 @@ def find_table(head: Sequence[str], with_scores: bool = True) -> Table | None:
     rows = [plain[index] for index in data]
     above = [(index + 1, line) for index, line in enumerate(plain[: data[0]]) if line.strip()]
     # The nearest line comes first, and comments come last.
-    for number, line in sorted(reversed(above), key=lambda pair: not lines.tidy(pair[1])):
+    for number, line in sorted(above, key=lambda pair: (not lines.tidy(pair[1]), -pair[0])):
         for spelling in dict.fromkeys([line, line.lstrip("#/;%- \t")]):
             header = Header.of(spelling)
             if header.purposes and (found := _fit(header, rows, bool(lines.tidy(line)))):
