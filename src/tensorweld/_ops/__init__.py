@@ -26,6 +26,17 @@ from tensorweld._ops.arithmetic import (
     negative,
     subtract,
 )
+from tensorweld._ops.base import Reduction
+from tensorweld._ops.broadcasting import (
+    Broadcast,
+    Sum,
+    all_mapped,
+    broadcast,
+    broadcast_to,
+    full,
+    full_like,
+    uniform_value,
+)
 from tensorweld._ops.elementwise import (
     And,
     Bitcast,
@@ -91,27 +102,9 @@ from tensorweld._ops.leaves import (
     data,
     parameter,
 )
-from tensorweld._ops.reductions import Contract, Extremum, Max, Min, Prod, Reduction, Sum, contract
-from tensorweld._ops.views import (
-    Broadcast,
-    Concat,
-    Pad,
-    Piece,
-    Piecewise,
-    Reshape,
-    Slice,
-    Transpose,
-    View,
-    all_mapped,
-    broadcast,
-    broadcast_to,
-    full,
-    full_like,
-    move_axis,
-    reshape,
-    transpose,
-    uniform_value,
-)
+from tensorweld._ops.pieces import Concat, Pad, Piece, Piecewise, Slice
+from tensorweld._ops.reductions import Contract, Extremum, Max, Min, Prod, contract
+from tensorweld._ops.views import Reshape, Transpose, View, move_axis, reshape, transpose
 from tensorweld._ops.windows import Fold, Windows
 
 __all__ = [

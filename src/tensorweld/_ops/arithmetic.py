@@ -10,9 +10,9 @@ import numpy as np
 
 from tensorweld._core.dtypes import Array, is_float
 from tensorweld._graph.node import Node, Op, Sizes, Tangents
+from tensorweld._ops.broadcasting import full_like
 from tensorweld._ops.elementwise import And, Elementwise, Or, equal, less, less_equal, where
 from tensorweld._ops.elementwise import not_equal as differ
-from tensorweld._ops.views import full_like
 
 
 def add_tangents(*tangents: Node | None) -> Node | None:

@@ -13,7 +13,7 @@ from tensorweld._core.dtypes import Array, DType
 from tensorweld._core.errors import DTypeError, ShapeError
 from tensorweld._graph.node import Node, Op, Sizes, Tangents, Type
 from tensorweld._ops.base import check_same_dtype
-from tensorweld._ops.views import all_mapped, full_like
+from tensorweld._ops.broadcasting import all_mapped, full_like
 
 _KINDS = {"b": "bool", "i": "signed integers", "u": "unsigned integers", "f": "floats"}
 

@@ -19,8 +19,8 @@ from tensorweld._ops.arithmetic import (
     negative,
     subtract,
 )
+from tensorweld._ops.broadcasting import full_like
 from tensorweld._ops.elementwise import And, Elementwise, cast, equal, where, widened
-from tensorweld._ops.views import full_like
 
 
 @dataclass(frozen=True)

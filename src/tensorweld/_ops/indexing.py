@@ -17,16 +17,10 @@ from tensorweld._core.errors import DTypeError, IndexRangeError, ShapeError
 from tensorweld._core.index import Dim, known
 from tensorweld._graph.node import Node, Op, Requirement, Sizes, Tangents, Type
 from tensorweld._ops.base import Linear, check_same_dtype
+from tensorweld._ops.broadcasting import all_mapped, broadcast_to, full, full_like
 from tensorweld._ops.elementwise import Identity, equal, where
 from tensorweld._ops.leaves import Iota
-from tensorweld._ops.views import (
-    all_mapped,
-    broadcast_to,
-    full,
-    full_like,
-    move_axis,
-    reshape,
-)
+from tensorweld._ops.views import move_axis, reshape
 
 
 @dataclass(frozen=True)

@@ -1,55 +1,23 @@
-"""Reductions over axes, and the contraction of two tensors."""
+"""Products and extremes over axes, and the contraction of two tensors."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import ClassVar
+from dataclasses import dataclass
 
 import numpy as np
 
 from tensorweld._core import dtypes
-from tensorweld._core.dtypes import Array, DType
+from tensorweld._core.dtypes import Array
 from tensorweld._core.errors import DTypeError, ShapeError
 from tensorweld._core.index import Dim, product
 from tensorweld._graph.node import Node, Op, Requirement, Sizes, Tangents, Type
 from tensorweld._ops.arithmetic import add, add_tangents, divide, multiply
-from tensorweld._ops.base import Linear, check_axes, check_same_dtype, shifted
+from tensorweld._ops.base import Reduction, check_same_dtype, exact_dtype
+from tensorweld._ops.broadcasting import Sum, broadcast, full_like
 from tensorweld._ops.elementwise import cast, equal, where, widened
-from tensorweld._ops.views import Concat, Slice, broadcast, full_like, reshape, transpose
-
-
-def _exact(dtype: DType) -> DType:
-    """What the reference accumulates in: an oracle should err less than what it checks."""
-    return dtypes.float64 if dtypes.is_float(dtype) else dtype
-
-
-@dataclass(frozen=True)
-class Reduction(Op):
-    """Combine the elements along `axes`, which leave the shape. Their order is not defined."""
-
-    combine: ClassVar[str]
-    function: ClassVar[np.ufunc]
-    axes: tuple[int, ...]
-
-    def infer(self, *inputs: Type) -> Type:
-        (x,) = inputs
-        check_axes(self.name, self.axes, x)
-        return Type(x.dtype, tuple(n for axis, n in enumerate(x.shape) if axis not in self.axes))
-
-    def evaluate(self, node: Node, inputs: Sequence[Array], sizes: Sizes) -> Array:
-        result = self.function.reduce(inputs[0], self.axes, _exact(node.dtype))
-        return np.asarray(result).astype(node.dtype)
-
-    def batch(self, node: Node, inputs: Sequence[Node], mapped: Sequence[bool]) -> Node:
-        return replace(self, axes=shifted(self.axes))(inputs[0])
-
-
-class Sum(Reduction, Linear):
-    name, combine, function = "sum", "add", np.add
-
-    def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Tangents:
-        return (broadcast(cotangent, node.inputs[0].shape, self.axes),)
+from tensorweld._ops.pieces import Concat, Slice
+from tensorweld._ops.views import reshape, transpose
 
 
 class Prod(Reduction):
@@ -165,7 +133,7 @@ class Contract(Op):
         def stacked(x: Array, labels: tuple[int, ...], *groups: Sequence[int]) -> Array:
             x = x.transpose([labels.index(n) for group in groups for n in group])
             shape = [int(product(extents[n] for n in group)) for group in groups]
-            return x.astype(_exact(node.dtype)).reshape(shape)
+            return x.astype(exact_dtype(node.dtype)).reshape(shape)
 
         x = stacked(inputs[0], self.left, shared, rows, self.summed)
         y = stacked(inputs[1], self.right, shared, self.summed, columns)
