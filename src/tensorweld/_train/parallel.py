@@ -23,8 +23,8 @@ from tensorweld._graph.walk import ordered
 from tensorweld._runtime import devices, memory
 from tensorweld._train.placement import options_of_rank
 from tensorweld._train.ranks import Ranks
-from tensorweld._train.rows import Lookup
 from tensorweld._train.shares import loss_of_share
+from tensorweld.optim._rows import Lookup
 
 _ALIGNMENT = 16  # elements, so that each gradient starts a cache line
 _DIGIT = 1 << 24  # float32 holds every whole number below this

@@ -25,9 +25,9 @@ from tensorweld._runtime.plan import Plan
 from tensorweld._tensor.tensor import Tensor
 from tensorweld._train.parallel import Exchange
 from tensorweld._train.ranks import Ranks
-from tensorweld._train.rows import Lookup, lookups_in, touched_rows
 from tensorweld.optim import AdamW, Optimiser, clip_by_global_norm
 from tensorweld.optim._base import is_amount, updated
+from tensorweld.optim._rows import Lookup, lookups_in, touched_rows
 
 
 class _Scalars:
