@@ -67,7 +67,7 @@ class Input:
 
 def family(dtype: DType) -> str:
     """Arrays are converted within a family, and never from one to another."""
-    if dtype.kind == "f" or dtype == dtypes.bfloat16:
+    if dtype.kind == "f" or dtypes.is_bfloat16(dtype):
         return "floats"
     return {"i": "integers", "u": "integers", "b": "booleans"}.get(dtype.kind, "objects")
 

@@ -6,6 +6,7 @@ than importing everything else. Ask `is_bfloat16` where a comparison would load 
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -35,6 +36,7 @@ bfloat16: DType
 FLOATS: tuple[DType, ...]
 ALL: tuple[DType, ...]
 
+_NATIVE_FLOATS = frozenset([np.float16, np.float32, np.float64])
 _CANONICAL = {dtype: dtype for dtype in NATIVE}
 # NumPy's `dtype.name` takes microseconds, which shows when every node of a graph asks.
 NAMES = {dtype: dtype.name for dtype in NATIVE}
@@ -72,7 +74,8 @@ def as_dtype(spec: Any) -> DType:
 
 
 def is_bfloat16(dtype: DType) -> bool:
-    return dtype.kind == "V"
+    # Its `kind` is that of any record or raw bytes. No bfloat16 exists until ml_dtypes is loaded.
+    return dtype.type is getattr(sys.modules.get("ml_dtypes"), "bfloat16", None)
 
 
 def finfo(dtype: DType) -> Any:
@@ -85,12 +88,15 @@ def finfo(dtype: DType) -> Any:
 
 
 def kind(dtype: DType) -> str:
-    """One letter: b(ool), i(nteger), u(nsigned) or f(loat). NumPy calls bfloat16 void."""
-    return "f" if dtype.kind == "V" else dtype.kind
+    """One letter: b(ool), i(nteger), u(nsigned) or f(loat). Any other dtype gives "?"."""
+    if is_float(dtype):
+        return "f"
+    return dtype.kind if dtype.kind in "biu" else "?"
 
 
 def is_float(dtype: DType) -> bool:
-    return dtype.kind in "fV"
+    """Whether it is one of the four that are supported. NumPy's `kind` takes in others."""
+    return dtype.type in _NATIVE_FLOATS or is_bfloat16(dtype)
 
 
 def is_integer(dtype: DType) -> bool:

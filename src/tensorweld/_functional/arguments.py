@@ -56,7 +56,7 @@ def host_array(leaf: Any) -> tuple[Array, str | None, bool]:
 
 
 def _is_bfloat16(dtype: dtypes.DType) -> bool:
-    return dtypes.is_bfloat16(dtype) and dtype == dtypes.as_dtype(dtype)  # other voids are refused
+    return dtypes.is_bfloat16(dtype) and dtype == dtypes.bfloat16  # in this machine's byte order
 
 
 class Convention:

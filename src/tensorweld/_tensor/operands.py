@@ -42,7 +42,7 @@ _DEFAULTS = {"b": dtypes.bool_, "i": dtypes.int64, "f": dtypes.float64}
 def scalar_kind(x: object) -> str | None:
     """The kind of an operand that has no dtype of its own, and None for any other."""
     if isinstance(x, Lazy):
-        return x._node.dtype.kind if x._weak else None
+        return dtypes.kind(x._node.dtype) if x._weak else None
     if isinstance(x, np.generic):
         return None
     if isinstance(x, int | Index):
