@@ -105,9 +105,10 @@ def downloaded():
     """Returns a model's name once its files are here, and skips the test if they cannot be."""
     hub = pytest.importorskip("huggingface_hub", reason="it is in the models extra")
 
-    def fetch(name):
+    def fetch(name, files=("config.json", "model.safetensors")):
         try:
-            hub.snapshot_download(name, allow_patterns=["*.json", "*.txt", "model.safetensors"])
+            for file in files:
+                hub.hf_hub_download(name, file)
         except Exception as error:
             pytest.skip(f"{name} cannot be downloaded: {type(error).__name__}")
         return name

@@ -65,6 +65,12 @@ def test_logits_and_greedy_tokens_match_numpy(checkpoint, tmp_path, family):
         {"rope_scaling": LLAMA3, "head_dim": 8, "num_hidden_layers": 4},
         {"rope_scaling": {"rope_type": "linear", "factor": 2.0}, "tie_word_embeddings": True},
         {"model_type": "qwen2"},
+        {
+            "rope_theta": 50.0,
+            "rope_parameters": LLAMA3 | {"rope_theta": 9000.0},
+            "rope_scaling": {"type": "linear", "factor": 2.0},
+        },
+        {"rope_parameters": {k: x for k, x in LLAMA3.items() if "original" not in k}},
     ],
 )
 def test_tiny_checkpoints_match_transformers(checkpoint, tmp_path, oracle, settings):
@@ -78,6 +84,32 @@ def test_tiny_checkpoints_match_transformers(checkpoint, tmp_path, oracle, setti
     assert_allclose(
         np.asarray(LanguageModel(tmp_path / "resaved").logits(IDS)), expected, atol=5e-4
     )
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen2"])
+def test_the_context_is_that_of_transformers_unless_given(checkpoint, tmp_path, oracle, family):
+    checkpoint(model_type=family)
+    config = json.loads((tmp_path / "config.json").read_text())
+    del config["max_position_embeddings"]
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    theirs = oracle[1].AutoConfig.from_pretrained(tmp_path)
+    assert LanguageModel(tmp_path).max_length == theirs.max_position_embeddings
+
+
+def test_only_linear_scaling_lengthens_the_context(checkpoint, tmp_path):
+    for scaling, length in ({"type": "linear", "factor": 2.5}, 1500), (LLAMA3, 600):
+        checkpoint(rope_scaling=scaling)
+        assert LanguageModel(tmp_path).max_length == length
+
+
+@pytest.mark.parametrize("kept", ["model.embed_tokens.weight", "lm_head.weight"])
+def test_tied_weights_under_either_name_beside_a_stale_index(checkpoint, tmp_path, kept):
+    weights = checkpoint(tie_word_embeddings=True)
+    table = weights.pop("model.embed_tokens.weight")
+    safetensors.numpy.save_file(weights | {kept: table}, tmp_path / "model.safetensors")
+    (tmp_path / "model.safetensors.index.json").write_text('{"weight_map": {"x": "gone"}}')
+    expected = by_numpy(weights | {"embed_tokens.weight": table, "lm_head.weight": table}, IDS[:9])
+    assert_allclose(np.asarray(LanguageModel(tmp_path).logits(IDS[:9])), expected, atol=2e-4)
 
 
 def test_smollm_gives_the_tokens_of_transformers(downloaded, oracle):
@@ -168,6 +200,9 @@ def test_the_command(checkpoint, tokeniser, tmp_path, capsys):
     [
         ({"model_type": "gpt2"}, "architecture 'gpt2' is not supported; supported: llama, qwen2"),
         ({"rope_scaling": {"type": "yarn"}}, "'yarn' is not supported"),
+        ({"rope_scaling": {"type": "linear"}}, "factor in config.json must be a positive number"),
+        ({"rope_theta": None}, "rope_theta in config.json must be a positive number"),
+        ({"eos_token_id": "</s>"}, "eos_token_id must hold integers"),
         ({"use_sliding_window": True}, "use_sliding_window"),
         ({"hidden_act": "relu"}, "activation 'relu'"),
         ({"quantization_config": {"quant_method": "gptq"}}, "quantisation 'gptq'"),

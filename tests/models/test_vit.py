@@ -23,6 +23,26 @@ def test_a_tiny_checkpoint_matches_transformers(tmp_path, oracle):
         ours.logits(np.zeros((12, 12, 3), np.float32))
 
 
+@pytest.mark.parametrize(
+    ("labels", "problem"),
+    [(1, None), (3, None), (3, "multi_label_classification"), (2, "regression")],
+)
+def test_scores_are_those_of_the_pipeline(tmp_path, oracle, labels, problem):
+    torch, transformers = oracle
+    pillow = pytest.importorskip("PIL.Image", reason="it is in the models extra")
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 12, "intermediate_size": 20, "image_size": 8, "patch_size": 4}
+    config = transformers.ViTConfig(
+        num_hidden_layers=1, num_labels=labels, problem_type=problem, initializer_range=0.3, **sizes
+    )
+    transformers.ViTForImageClassification(config).save_pretrained(tmp_path)
+    transformers.ViTImageProcessor(size={"height": 8, "width": 8}).save_pretrained(tmp_path)
+    picture = pillow.fromarray(np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8))
+    theirs = transformers.pipeline("image-classification", str(tmp_path))(picture)
+    expected = [(x["label"], pytest.approx(x["score"], abs=1e-4)) for x in theirs]
+    assert ImageClassifier(tmp_path).classify(picture) == expected
+
+
 def test_vit_base_matches_transformers_from_the_picture_on(tmp_path, oracle, downloaded):
     torch, transformers = oracle
     pillow = pytest.importorskip("PIL.Image", reason="it is in the models extra")

@@ -6,6 +6,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from .messages import plain_warnings
+
 
 def generate(
     model: Annotated[str, Argument(help="A Hugging Face name, or a folder with config.json.")],
@@ -21,9 +23,10 @@ def generate(
     """Stream text from a checkpoint of the Llama or Qwen2 family."""
     from tensorweld.models import LanguageModel
 
-    pieces = LanguageModel(model, device=device, threads=threads).stream(
-        prompt, max_tokens, chat=chat, temperature=temperature, top_p=top_p, seed=seed
-    )
+    with plain_warnings():
+        pieces = LanguageModel(model, device=device, threads=threads).stream(
+            prompt, max_tokens, chat=chat, temperature=temperature, top_p=top_p, seed=seed
+        )
     for piece in pieces:
         print(piece, end="", flush=True)
     print()

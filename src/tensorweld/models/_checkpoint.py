@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import json
+import math
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -15,12 +18,15 @@ from tensorweld import nn
 
 _Network = TypeVar("_Network", bound=nn.Module)
 
-_SETTINGS = ["*config.json", "tokenizer.json", "chat_template.jinja", "*.safetensors.index.json"]
 _SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
 
 
 class CheckpointError(tw.TensorweldError, ValueError):
     """A checkpoint cannot be found, is damaged, or holds a network that is not supported."""
+
+
+class _Unknown(Exception):
+    """The cache knows nothing of a file, and the hub cannot be reached."""
 
 
 def optional(package: str) -> ModuleType:
@@ -41,44 +47,77 @@ class Checkpoint:
         self._remote = not Path(source).is_dir()
         if self._remote and (not isinstance(source, str) or _is_path(source)):
             raise CheckpointError(f"{source} is not a folder; give the one that holds config.json")
-        self.folder = self._fetch(_SETTINGS, ["config.json"]) if self._remote else Path(source)
+        self._revision: str | None = None
+        self._unreachable: str | None = None  # why the hub could not be asked
+        if self._remote:  # all files come from the commit that the first one does
+            self._revision = self.file("config.json").parent.name
         self.config = self.settings("config.json", required=True)
         if (family := self.config.get("model_type")) not in families:
             raise self.unsupported("the architecture", family, families)
 
-    def _fetch(self, patterns: Sequence[str], needed: Sequence[str]) -> Path:
-        """The hub is asked only for what its cache lacks, so a second run needs no network."""
-        hub = optional("huggingface_hub")
+    def _locate(self, name: str) -> Path | None:
+        """The hub is asked only about files of which its cache knows nothing."""
+        if not self._remote:
+            return path if (path := Path(self.name, name)).is_file() else None
+        hub, errors = optional("huggingface_hub"), optional("huggingface_hub.errors")
         try:
-            found = [hub.try_to_load_from_cache(self.name, file) for file in needed]
-            if all(isinstance(path, str) for path in found):
-                return Path(found[0]).parent
-            revision = self.folder.name if hasattr(self, "folder") else None
-            return Path(
-                hub.snapshot_download(self.name, revision=revision, allow_patterns=list(patterns))
-            )
+            found = hub.try_to_load_from_cache(self.name, name, revision=self._revision)
+            if found is None and not self._unreachable:
+                found = hub.hf_hub_download(self.name, name, revision=self._revision)
+        except errors.LocalEntryNotFoundError as error:
+            response = getattr(error.__cause__, "response", None)
+            if self._revision and getattr(response, "status_code", None) == 404:
+                return None  # a mirror may not say that it is the file which is absent
+            found, self._unreachable = None, _first_line(error.__cause__ or error)
+        except errors.EntryNotFoundError:
+            return None
         except Exception as error:  # the hub's client has no common base for its errors
-            reason = next(iter(str(error).splitlines()), type(error).__name__)
-            raise CheckpointError(
-                f"{self.name} is not a folder, and could not be fetched from Hugging Face: {reason}"
-            ) from error
+            raise self._not_fetched(name, _first_line(error)) from error
+        if found is None:
+            raise _Unknown(self._unreachable)
+        return Path(found) if isinstance(found, str) else None  # or the mark of an absent file
+
+    def _not_fetched(self, name: str, reason: object) -> CheckpointError:
+        return CheckpointError(
+            f"{self.name} is not a folder, and its {name} could not be fetched from Hugging Face: "
+            f"{reason}"
+        )
+
+    def fetch(self, *names: str) -> None:
+        """Cache those of these files that exist, for a later use without the network."""
+        for name in names:
+            with contextlib.suppress(_Unknown):
+                self._locate(name)
+
+    def find(self, name: str) -> Path | None:
+        """The path of a file that the checkpoint may lack."""
+        try:
+            return self._locate(name)
+        except _Unknown as reason:
+            warnings.warn(
+                f"{self.name} is taken to have no {name}: none is cached, and Hugging Face could "
+                f"not be asked ({reason})",
+                stacklevel=2,
+            )
+            return None
 
     def file(self, name: str) -> Path:
         """The path of a file that the checkpoint must have."""
-        if self._remote and not (self.folder / name).is_file():
-            self._fetch([*_SETTINGS, name], [name])
-        if not (self.folder / name).is_file():
+        try:
+            path = self._locate(name)
+        except _Unknown as reason:
+            raise self._not_fetched(name, reason) from None
+        if path is None:
             raise CheckpointError(f"{self.name} has no {name}")
-        return self.folder / name
+        return path
 
     def settings(self, name: str, required: bool = False) -> dict[str, Any]:
         """The contents of a JSON file. One that is absent and not required is empty."""
-        if not (required or (self.folder / name).is_file()):
+        if not (path := self.file(name) if required else self.find(name)):
             return {}
-        path = self.file(name)
         try:
             contents = json.loads(path.read_bytes())
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise CheckpointError(f"{path} is not JSON: {error}") from None
         if not isinstance(contents, dict):
             raise CheckpointError(f"{path} must hold a JSON object")
@@ -93,6 +132,19 @@ class Checkpoint:
             )
         return value
 
+    def number(self, settings: Mapping[str, Any], key: str, default: float | None = None) -> float:
+        """A positive number from config.json, or from a part of it."""
+        value = settings.get(key, default)
+        if (
+            not isinstance(value, int | float)
+            or isinstance(value, bool)
+            or not 0 < value < math.inf
+        ):
+            raise CheckpointError(
+                f"{self.name}: {key} in config.json must be a positive number, not {value!r}"
+            )
+        return value
+
     def unsupported(self, what: str, value: Any, known: Sequence[str] = ()) -> CheckpointError:
         choices = f"; supported: {', '.join(known)}" if known else ""
         return CheckpointError(f"{self.name}: {what} {value!r} is not supported{choices}")
@@ -101,13 +153,26 @@ class Checkpoint:
         """Every weight, mapped from its file."""
         if quantised := self.config.get("quantization_config"):
             raise self.unsupported("the quantisation", quantised.get("quant_method"))
-        shards = sorted(set(self.settings(_INDEX).get("weight_map", {}).values())) or [_SINGLE]
         tensors: dict[str, tw.Tensor] = {}
-        for shard in shards:
-            if Path(shard).name != shard:
-                raise CheckpointError(f"{self.name}: {_INDEX} names {shard!r}, outside its folder")
+        for shard in self._shards():
             tensors |= nn.load_tensors(self.file(shard), mapped=True)
         return tensors
+
+    def _shards(self) -> list[str]:
+        """A whole file comes first: saving one over shards can leave their index behind."""
+        try:
+            if self._locate(_SINGLE) or not self._locate(_INDEX):
+                return [_SINGLE]
+        except _Unknown:  # without the hub, only a cached index can help
+            if not self.find(_INDEX):
+                return [_SINGLE]
+        places = self.settings(_INDEX).get("weight_map")
+        if not places or not isinstance(places, dict):
+            raise CheckpointError(f"{self.name}: {_INDEX} has no weight_map")
+        for shard in places.values():
+            if not isinstance(shard, str) or Path(shard).name != shard:
+                raise CheckpointError(f"{self.name}: {_INDEX} names {shard!r}, outside its folder")
+        return sorted(set(places.values()))
 
     def filled(
         self, network: _Network, tensors: Mapping[str, tw.Tensor], device: str | None
@@ -120,6 +185,10 @@ class Checkpoint:
         if device is not None:
             network = tw.eval(tw.tree.map(lambda x: x.to_device(device), network))
         return network
+
+
+def _first_line(error: BaseException) -> str:
+    return next(iter(str(error).splitlines()), type(error).__name__)
 
 
 def _is_path(source: str) -> bool:

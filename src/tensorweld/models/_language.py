@@ -6,7 +6,6 @@ import math
 import numbers
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,8 @@ import numpy as np
 import tensorweld as tw
 from tensorweld.models._checkpoint import Checkpoint, CheckpointError
 from tensorweld.models._context import CHUNK, Context, Programs
-from tensorweld.models._llama import FAMILIES, load_decoder
-from tensorweld.models._text import Prompt, Tokeniser
+from tensorweld.models._llama import FAMILIES, context_length, load_decoder
+from tensorweld.models._text import TEXT_FILES, Prompt, Tokeniser
 
 _FIRST_ROOM = 256  # for new tokens; a context grows if more come
 
@@ -37,17 +36,19 @@ class LanguageModel:
         device: str | None = None,
         threads: int | None = None,
     ) -> None:
+        tw.jit(tw.positive, device=device, threads=threads)  # refuses them before any download
         self._checkpoint = checkpoint = Checkpoint(source, FAMILIES)
-        self.max_length = checkpoint.size("max_position_embeddings")
-        stop = (checkpoint.config | checkpoint.settings("generation_config.json")).get(
-            "eos_token_id"
-        )
-        self.stop_tokens = set(stop) if isinstance(stop, list) else {stop} - {None}
+        self.max_length = context_length(checkpoint)
+        self.stop_tokens = _stop_tokens(checkpoint)
         self._programs = Programs(load_decoder(checkpoint, device), device, threads)
+        checkpoint.fetch(*TEXT_FILES)
+        self._loaded_tokeniser: Tokeniser | None = None
 
-    @cached_property
+    @property
     def _tokeniser(self) -> Tokeniser:
-        return Tokeniser(self._checkpoint)
+        # Python 3.11's cached_property holds a lock, which a forked child could inherit.
+        self._loaded_tokeniser = self._loaded_tokeniser or Tokeniser(self._checkpoint)
+        return self._loaded_tokeniser
 
     def encode(self, prompt: Prompt, *, chat: bool = False) -> list[int]:
         """The tokens of `prompt`.
@@ -128,6 +129,14 @@ class LanguageModel:
                 f"{self._checkpoint.name} holds {self.max_length:,}, the continuation included"
             )
         return [int(token) for token in array]
+
+
+def _stop_tokens(checkpoint: Checkpoint) -> set[int]:
+    stop = (checkpoint.config | checkpoint.settings("generation_config.json")).get("eos_token_id")
+    tokens = [x for x in (stop if isinstance(stop, list) else [stop]) if x is not None]
+    if not all(type(token) is int for token in tokens):
+        raise CheckpointError(f"{checkpoint.name}: eos_token_id must hold integers, not {stop!r}")
+    return set(tokens)
 
 
 def _chooser(temperature: float, top_p: float, seed: int | None) -> Callable[[Any], int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,9 @@ import tensorweld as tw
 from tensorweld import nn
 from tensorweld.models._checkpoint import Checkpoint
 
-FAMILIES = ("llama", "qwen2")
+_USUAL_POSITIONS = {"llama": 2048, "qwen2": 32768}  # transformers', where a config gives none
+FAMILIES = tuple(_USUAL_POSITIONS)
+_TIED = ("embed_tokens.weight", "lm_head.weight")
 _BLANK = tw.init.Zeros()  # every weight is about to be replaced
 
 
@@ -74,34 +77,57 @@ def load_decoder(checkpoint: Checkpoint, device: str | None) -> Decoder:
         for name, tensor in checkpoint.tensors().items()
         if not name.endswith("rotary_emb.inv_freq")  # old files keep what the config implies
     }
-    if checkpoint.config.get("tie_word_embeddings") and "embed_tokens.weight" in tensors:
-        tensors.setdefault("lm_head.weight", tensors["embed_tokens.weight"])
+    stored = [tensors[name] for name in _TIED if name in tensors]
+    if checkpoint.config.get("tie_word_embeddings") and stored:  # a file may keep either name
+        tensors = dict.fromkeys(_TIED, stored[0]) | tensors
     return checkpoint.filled(blank, tensors, device)
+
+
+def context_length(checkpoint: Checkpoint) -> int:
+    """Linear scaling stretches the configured length. Under `llama3` that is already stretched."""
+    rope = _rotary_settings(checkpoint)
+    factor = checkpoint.number(rope, "factor") if rope["rope_type"] == "linear" else 1
+    return int(_positions(checkpoint) * max(factor, 1))
+
+
+def _positions(checkpoint: Checkpoint) -> int:
+    usual = _USUAL_POSITIONS[checkpoint.config["model_type"]]
+    return checkpoint.size("max_position_embeddings", usual)
 
 
 def _norm(checkpoint: Checkpoint) -> nn.RMSNorm:
     return nn.RMSNorm(checkpoint.size("hidden_size"), checkpoint.config.get("rms_norm_eps", 1e-6))
 
 
-def _frequencies(checkpoint: Checkpoint, width: int) -> list[float]:
-    """The rotary frequencies, rounded step by step as they were in training."""
+def _rotary_settings(checkpoint: Checkpoint) -> dict[str, Any]:
+    """As in transformers, `rope_scaling` takes the place of all of `rope_parameters`."""
     config = checkpoint.config
-    rope = config | (config.get("rope_parameters") or {}) | (config.get("rope_scaling") or {})
+    own = config.get("rope_scaling") or config.get("rope_parameters") or {}
+    if not isinstance(own, dict):
+        raise checkpoint.unsupported("the rotary scaling", own)
+    rope = {key: config[key] for key in ("rope_theta", "partial_rotary_factor") if key in config}
+    rope |= {"rope_type": own.get("type", "default")} | own
     if rope.get("partial_rotary_factor") not in (None, 1):
         raise checkpoint.unsupported("the setting", "partial_rotary_factor")
+    if rope["rope_type"] not in ("default", "linear", "llama3"):
+        raise checkpoint.unsupported("the rotary scaling", rope["rope_type"], ["linear", "llama3"])
+    return rope
+
+
+def _frequencies(checkpoint: Checkpoint, width: int) -> list[float]:
+    """The rotary frequencies, rounded step by step as they were in training."""
+    rope = _rotary_settings(checkpoint)
+    number = partial(checkpoint.number, rope)
     exponents = np.arange(0, width, 2, dtype=np.float32) / width
-    rates = 1 / (np.float64(rope.get("rope_theta", 10000.0)) ** exponents).astype(np.float32)
-    kind = rope.get("rope_type", rope.get("type", "default"))
-    if kind not in ("default", "linear", "llama3"):
-        raise checkpoint.unsupported("the rotary scaling", kind, ["linear", "llama3"])
-    try:
-        if kind == "linear":
-            rates = rates / rope["factor"]
-        elif kind == "llama3":  # slow waves are stretched, fast ones kept, and the rest blended
-            turns = rope["original_max_position_embeddings"] * rates / (2 * math.pi)
-            low, high = rope["low_freq_factor"], rope["high_freq_factor"]
-            kept = np.clip((turns - low) / (high - low), 0, 1)
-            rates = (1 - kept) * rates / rope["factor"] + kept * rates
-    except KeyError as error:
-        raise checkpoint.unsupported(f"{kind} scaling without", error.args[0]) from None
+    rates = 1 / (np.float64(number("rope_theta", 10000.0)) ** exponents).astype(np.float32)
+    if rope["rope_type"] == "linear":
+        rates = rates / number("factor")
+    elif rope["rope_type"] == "llama3":
+        # Slow waves are stretched, fast ones kept, and the rest blended.
+        key = "original_max_position_embeddings"
+        trained = checkpoint.number(checkpoint.config, key, number(key, _positions(checkpoint)))
+        turns = trained * rates / (2 * math.pi)
+        low, high = number("low_freq_factor"), number("high_freq_factor")
+        kept = np.clip((turns - low) / (high - low), 0, 1)
+        rates = (1 - kept) * rates / number("factor") + kept * rates
     return [float(rate) for rate in rates]

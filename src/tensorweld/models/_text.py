@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import datetime
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, TypeAlias
 
 import tensorweld as tw
 from tensorweld.models._checkpoint import Checkpoint, CheckpointError, optional
 
 Prompt: TypeAlias = str | Sequence[Mapping[str, str]]
+TEXT_FILES = (
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+)
 
 
 class Tokeniser:
@@ -39,54 +43,32 @@ class Tokeniser:
         return str(self._tokeniser.decode(list(ids)))
 
     def pieces(self, prompt: Sequence[int], ids: Iterable[int]) -> Iterator[str]:
-        """The text of `ids`, as soon as each character is whole.
-
-        A token is decoded behind those before it, on which its leading space may depend.
-        """
-        known, pending = list(prompt[-8:]), list[int]()
+        """The text of `ids`, as soon as each character is whole."""
+        stream, held = self._stream(prompt), list[int]()
         for token in ids:
-            pending.append(token)
-            piece = self.decode(known + pending)[len(self.decode(known)) :]
-            if piece and not piece.endswith("\ufffd"):
+            held.append(token)
+            try:
+                piece = stream.step(self._tokeniser, token)
+            except Exception:  # a stray byte has spoilt the bytes before it, which are already out
+                stream, piece = self._stream(held), self.decode(held)
+            if piece:
                 yield piece
-                known, pending = pending, []
-        if piece := self.decode(known + pending)[len(self.decode(known)) :]:
+                held = []
+        if piece := self.decode(held):  # a stream never gives up an unfinished character
             yield piece
+
+    def _stream(self, before: Sequence[int]) -> Any:
+        """A token's leading space depends on whether any text comes before it."""
+        if self.decode(before).endswith("\ufffd"):  # the stream would wait, and then repeat it all
+            before = self._tokeniser.encode(".", add_special_tokens=False).ids
+        return optional("tokenizers.decoders").DecodeStream(list(before), skip_special_tokens=True)
 
     def _conversation(self, prompt: Prompt) -> str:
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         if not all(isinstance(m, Mapping) and {"role", "content"} <= set(m) for m in messages):
             raise tw.InputError("a prompt is text, or a list of dicts with a role and a content")
-        settings = self._checkpoint.settings("tokenizer_config.json")
-        special = {
-            name: value["content"] if isinstance(value, dict) else value
-            for name, value in settings.items()
-            if name.endswith("_token") and isinstance(value, str | dict)
-        }
-        jinja, sandbox = optional("jinja2"), optional("jinja2.sandbox")
-        environment = sandbox.ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-        )
-        environment.filters["tojson"] = lambda x, **how: json.dumps(x, ensure_ascii=False, **how)
-        environment.globals.update(raise_exception=_refuse, strftime_now=datetime.now().strftime)
-        try:
-            template = environment.from_string(self._template(settings))
-            return str(template.render(messages=messages, add_generation_prompt=True, **special))
-        except jinja.TemplateError as error:
-            raise CheckpointError(f"{self._checkpoint.name}: its chat template: {error}") from None
+        optional("jinja2")
+        from tensorweld.models._chat import rendered
 
-    def _template(self, settings: Mapping[str, Any]) -> str:
-        if (path := self._checkpoint.folder / "chat_template.jinja").is_file():
-            return path.read_text("utf-8")
-        template = settings.get("chat_template")
-        if isinstance(template, list):
-            template = {each["name"]: each["template"] for each in template}.get("default")
-        if not isinstance(template, str):
-            raise CheckpointError(
-                f"{self._checkpoint.name} has no chat template; give it a plain prompt"
-            )
-        return template
-
-
-def _refuse(message: str) -> NoReturn:
-    raise tw.InputError(f"the chat template refuses these messages: {message}")
+        byte_level = isinstance(self._tokeniser.decoder, optional("tokenizers.decoders").ByteLevel)
+        return rendered(self._checkpoint, messages, byte_level)

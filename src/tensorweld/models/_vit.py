@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -104,9 +104,13 @@ class ImageClassifier:
         device: str | None = None,
         threads: int | None = None,
     ) -> None:
+        tw.jit(tw.positive, device=device, threads=threads)  # refuses them before any download
         self._checkpoint = checkpoint = Checkpoint(source, ["vit"])
         names = checkpoint.config.get("id2label") or {}
-        self.labels = [str(names.get(str(n), f"LABEL_{n}")) for n in range(len(names) or 2)]
+        count = len(names) or checkpoint.size("num_labels", 2)
+        self.labels = [str(names.get(str(n), f"LABEL_{n}")) for n in range(count)]
+        checkpoint.fetch("preprocessor_config.json")
+        self._preprocessor: dict[str, Any] | None = None
         self._shape = (checkpoint.size("num_channels", 3), *[checkpoint.size("image_size")] * 2)
         blank = VisionTransformer(checkpoint, len(self.labels))
         tensors = {_renamed(name): tensor for name, tensor in checkpoint.tensors().items()}
@@ -140,18 +144,32 @@ class ImageClassifier:
         return np.ascontiguousarray(pixels.transpose(2, 0, 1), np.float32)
 
     def classify(self, picture: Any, top: int = 5) -> list[tuple[str, float]]:
-        """The `top` likeliest labels of a file or a Pillow image, with their probabilities."""
+        """The `top` likeliest labels of a file or a Pillow image, with their probabilities.
+
+        Labels that do not exclude each other get a sigmoid each. A regression gives its outputs.
+        """
         if top < 1:
             raise tw.InputError(f"top must be 1 or more, not {top!r}")
-        probabilities = np.asarray(nn.softmax(self.logits(self.preprocess(picture))))
-        return [(self.labels[n], float(probabilities[n])) for n in np.argsort(-probabilities)[:top]]
+        logits = self.logits(self.preprocess(picture))
+        problem = self._checkpoint.config.get("problem_type")
+        if problem == "regression":
+            scores = np.asarray(logits)
+        elif problem == "multi_label_classification" or len(self.labels) == 1:
+            scores = np.asarray(nn.sigmoid(logits))
+        else:
+            scores = np.asarray(nn.softmax(logits))
+        return [(self.labels[n], float(scores[n])) for n in np.argsort(-scores)[:top]]
 
-    @cached_property
+    @property
     def _preprocessing(self) -> dict[str, Any]:
-        settings = self._checkpoint.settings("preprocessor_config.json", required=True)
-        if settings.get("do_center_crop"):
+        # Python 3.11's cached_property holds a lock, which a forked child could inherit.
+        if self._preprocessor is None:
+            self._preprocessor = self._checkpoint.settings(
+                "preprocessor_config.json", required=True
+            )
+        if self._preprocessor.get("do_center_crop"):
             raise self._checkpoint.unsupported("the setting", "do_center_crop")
-        return settings
+        return self._preprocessor
 
 
 def _renamed(name: str) -> str:
