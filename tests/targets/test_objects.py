@@ -54,6 +54,16 @@ def test_the_pool_needs_nothing(name, tmp_path):
     assert not needed
 
 
+@pytest.mark.parametrize("make_case", [*CASES, None])
+def test_windows_code_has_no_unwind_tables(make_case, tmp_path):
+    """Their 32-bit offsets abort the process when LLVM maps sections 4 GiB apart."""
+    lief, path = pytest.importorskip("lief"), tmp_path / "code.o"
+    path.write_bytes(object_code(make_case, "windows"))
+    binary = lief.COFF.parse(path)
+    sections = {x.name.partition("$")[0] for x in binary.sections}
+    assert ".text" in sections and not sections & {".pdata", ".xdata"}
+
+
 @pytest.mark.parametrize("name", PROCESSORS)
 @pytest.mark.parametrize("make_case", [training_step, matrix_product])
 def test_products_use_the_widest_registers(make_case, name):

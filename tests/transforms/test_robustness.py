@@ -131,6 +131,64 @@ def test_use_after_fork(start):
     assert output_of(start(script)) == "[0, 0, 0, 0] True"
 
 
+@posix
+@pytest.mark.parametrize(
+    ("module", "use"),
+    [
+        ("llvmlite.binding", "float(tw.jit(tw.sum)(np.ones(4)))"),
+        ("ml_dtypes", "tw.bfloat16"),
+        ("tensorweld.models._llama", "tw.models"),
+    ],
+)
+def test_a_fork_during_a_first_use(start, module, use):
+    process = start(f"""
+        import signal, threading, time, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)  # about forking beside threads
+        inside = threading.Event()
+
+        def linger(event, arguments):
+            if event == "exec" and {module!r} in sys.modules and not inside.is_set():
+                inside.set()
+                time.sleep(0.2)
+
+        sys.addaudithook(linger)
+        thread = threading.Thread(target=lambda: {use})
+        thread.start()
+        inside.wait()
+        if (child := os.fork()) == 0:
+            signal.alarm(25)
+            os._exit(not {use})
+        thread.join()
+        print(os.waitpid(child, 0)[1])
+    """)
+    assert process.communicate(timeout=PATIENCE) == ("0\n", "")
+
+
+def test_too_many_threads_are_refused():
+    assert float(tw.jit(tw.sum, threads=1024)(np.ones(4))) == 4
+    with pytest.raises(tw.GraphError, match=r"threads must be .* up to 1,024, not 1025"):
+        tw.jit(tw.sum, threads=1025)(np.ones(4))
+
+
+@linux
+def test_threads_that_the_system_will_not_start(start):
+    script = """
+        import resource, threading
+        x = np.ones(1 << 22)
+        tw.jit(tw.sum, threads=1)(x)
+        with open("/proc/self/statm") as file:
+            mapped = int(file.read().split()[0]) * os.sysconf("SC_PAGE_SIZE")
+        threading.stack_size(64 << 20)
+        resource.setrlimit(resource.RLIMIT_AS, (mapped + (2 << 30),) * 2)
+        for threads in (1000, 1000, 4):
+            try:
+                print(float(tw.jit(tw.sum, threads=threads)(x)) == x.size)
+            except tw.DeviceError as error:
+                print(str(error).partition(",")[0])
+    """
+    assert output_of(start(script)).splitlines() == ["threads is 1000", "threads is 1000", "True"]
+
+
 def test_two_processes_fill_one_cache(start, tmp_path):
     script = """
         print("ready")

@@ -7,14 +7,16 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
+from tensorweld._core import forking  # noqa: F401  (a fork waits for the imports below)
 from tensorweld._core.dtypes import DType, as_dtype
-from tensorweld._core.errors import DeviceError
+from tensorweld._core.errors import DeviceError, GraphError
 from tensorweld._graph.program import Program, Runner
 
 if TYPE_CHECKING:
     from tensorweld._backends.gpu.device import Gpu
 
 DEFAULT = "cpu"
+MOST_THREADS = 1024
 _HOSTS = {"cpu": "cpu.device", "reference": "reference"}
 _GPU_NAME = re.compile(r"webgpu|metal|cuda(:[1-9][0-9]{0,3})?")
 _opened: dict[str, Gpu] = {}
@@ -61,6 +63,13 @@ def checked(device: object) -> str:
     )
 
 
+def check_threads(threads: object) -> None:
+    if threads is not None and (type(threads) is not int or not 1 <= threads <= MOST_THREADS):
+        raise GraphError(
+            f"threads must be a whole number from 1 up to {MOST_THREADS:,}, not {threads!r}"
+        )
+
+
 def is_gpu(device: str | None) -> bool:
     return device is not None and device not in _HOSTS
 
@@ -87,6 +96,7 @@ def default_dtype(usual: DType, device: str | None) -> DType:
 def compiled(
     program: Program, device: str, threads: int | None, fast_math: bool, tune: bool = False
 ) -> Runner:
+    check_threads(threads)
     if is_gpu(device):
         from tensorweld._backends.gpu.runner import GpuRunner
 

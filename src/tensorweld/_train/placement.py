@@ -23,7 +23,8 @@ def options_of_rank(options: Options, comm: Any) -> Options:
     host.Free()
     # A launcher that binds each rank to cores of its own has done the dividing.
     rivals = sum(not cores.isdisjoint(theirs) for theirs, _ in neighbours)
-    options = replace(options, threads=options.threads or max(1, usable_cores() // rivals))
+    share = min(max(1, usable_cores() // rivals), devices.MOST_THREADS)
+    options = replace(options, threads=options.threads or share)
     if all(device == "cuda" for _, device in neighbours):
         return replace(options, device=cuda_device(place))
     return options

@@ -3,27 +3,21 @@
 from __future__ import annotations
 
 import itertools
-import os
 import threading
 from collections.abc import Iterable
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
 
 from tensorweld._backends.cpu.host import Processor, processor
+from tensorweld._core.forking import hold_during_forks
 
 _lock = threading.RLock()
 _serials = itertools.count()
-# A child must not start with LLVM's state half changed.
-if hasattr(os, "register_at_fork"):
-    # llvmlite's finalisers take its own lock without ours. Registered first, it is taken second.
-    _theirs = llvm.ffi.lib._lock
-    _leave = partial(_theirs.__exit__, None, None, None)
-    os.register_at_fork(before=_theirs.__enter__, after_in_parent=_leave, after_in_child=_leave)
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
+# A child must not start with LLVM's state half changed. llvmlite's finalisers take its own lock
+# without ours.
+hold_during_forks(_lock, llvm.ffi.lib._lock)
 
 
 def _links_whole(processor: Processor) -> bool:

@@ -12,7 +12,9 @@ import _thread
 import ctypes
 import os
 import threading
-from functools import cache
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
 from typing import Any
 
 import llvmlite
@@ -21,6 +23,7 @@ import numpy as np
 from tensorweld._backends.cache import cached
 from tensorweld._backends.cpu import native
 from tensorweld._backends.cpu.host import Processor, processor
+from tensorweld._core.errors import DeviceError
 
 # Places in the pool's int64 array. Those that different threads write lie 128 bytes apart.
 _UNFINISHED, _FUNCTION, _FRAME, _SHARERS, _THREADS, _ACQUIRE, _RELEASE = 0, *range(16, 22)
@@ -29,27 +32,29 @@ _UNFINISHED, _FUNCTION, _FRAME, _SHARERS, _THREADS, _ACQUIRE, _RELEASE = 0, *ran
 _SEATS, _SEAT, _LOCK, _RUN = 32, 16, 1, 2
 _SPINS = 6000  # about 0.1 ms, which outlasts the Python between two steps
 
+# Without `nounwind`, a function gets unwind tables on Windows. They hold 32-bit offsets between
+# sections, and LLVM aborts the process when it has mapped those further apart.
 _SOURCE = """
-define internal ptr @seat(ptr %pool, i64 %thread) {{
+define internal ptr @seat(ptr %pool, i64 %thread) nounwind {{
   %offset = mul i64 %thread, {seat}
   %seats = getelementptr i64, ptr %pool, i64 {seats}
   %seat = getelementptr i64, ptr %seats, i64 %offset
   ret ptr %seat
 }}
 
-define internal ptr @run(ptr %pool, i64 %thread) {{
+define internal ptr @run(ptr %pool, i64 %thread) nounwind {{
   %seat = call ptr @seat(ptr %pool, i64 %thread)
   %run = getelementptr i64, ptr %seat, i64 {run}
   ret ptr %run
 }}
 
-define internal ptr @pointer(ptr %base, i64 %place) {{
+define internal ptr @pointer(ptr %base, i64 %place) nounwind {{
   %at = getelementptr i64, ptr %base, i64 %place
   %value = load ptr, ptr %at
   ret ptr %value
 }}
 
-define internal void @wake(ptr %pool, i64 %thread) {{
+define internal void @wake(ptr %pool, i64 %thread) nounwind {{
   %seat = call ptr @seat(ptr %pool, i64 %thread)
   %flag = load atomic i64, ptr %seat seq_cst, align 8
   %awake = icmp eq i64 %flag, 0
@@ -68,7 +73,7 @@ done:
 }}
 
 ; Returns once whether the counter's low half is zero equals %zero.
-define internal void @await(ptr %pool, i64 %thread, ptr %counter, i1 %zero) {{
+define internal void @await(ptr %pool, i64 %thread, ptr %counter, i1 %zero) nounwind {{
 entry:
   %seat = call ptr @seat(ptr %pool, i64 %thread)
   br label %spin
@@ -106,7 +111,7 @@ done:
 }}
 
 ; Does tasks of %owner's run until none is left: the owner from its start, others from its end.
-define internal void @drain(ptr %pool, i64 %thread, i64 %owner) {{
+define internal void @drain(ptr %pool, i64 %thread, i64 %owner) nounwind {{
 entry:
   %run = call ptr @run(ptr %pool, i64 %owner)
   %unfinished = getelementptr i64, ptr %pool, i64 {unfinished}
@@ -142,7 +147,7 @@ done:
   ret void
 }}
 
-define internal void @help(ptr %pool, i64 %thread) {{
+define internal void @help(ptr %pool, i64 %thread) nounwind {{
 entry:
   %sharers.at = getelementptr i64, ptr %pool, i64 {sharers}
   %sharers = load atomic i64, ptr %sharers.at monotonic, align 8
@@ -159,7 +164,7 @@ done:
   ret void
 }}
 
-define void @serve(ptr %pool, i64 %thread) {{
+define void @serve(ptr %pool, i64 %thread) nounwind {{
   %run = call ptr @run(ptr %pool, i64 %thread)
   br label %again
 again:
@@ -169,7 +174,7 @@ again:
 }}
 
 ; Without a pool, the caller runs the same tasks itself, and gets the same bits.
-define i64 @launch(ptr %pool, ptr %function, ptr %frame, i64 %tasks) {{
+define i64 @launch(ptr %pool, ptr %function, ptr %frame, i64 %tasks) nounwind {{
 entry:
   %poolless = icmp eq ptr %pool, null
   %few = icmp slt i64 %tasks, 2
@@ -270,20 +275,51 @@ class Pool:
     def __init__(self, threads: int) -> None:
         self.turn = threading.Lock()
         state = np.zeros(_SEATS + _SEAT * threads, np.uint64)
-        _forever(state)
         self.address: int = state.ctypes.data
-        api = ctypes.pythonapi
-        state[_THREADS] = threads
-        state[_ACQUIRE] = ctypes.cast(api.PyThread_acquire_lock, ctypes.c_void_p).value or 0
-        state[_RELEASE] = ctypes.cast(api.PyThread_release_lock, ctypes.c_void_p).value or 0
-        new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", api))
-        for thread in range(threads):
-            lock = state[_SEATS + _SEAT * thread + _LOCK] = new_lock()
-            api.PyThread_acquire_lock(ctypes.c_void_p(lock), 0)
         serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library()["serve"])
-        for thread in range(1, threads):
-            # Not `threading`, which would list workers among the user's threads.
-            _thread.start_new_thread(serve, (self.address, thread))
+        with _workers(threads, partial(serve, self.address)):
+            _forever(state)
+            api = ctypes.pythonapi
+            state[_THREADS] = threads
+            state[_ACQUIRE] = ctypes.cast(api.PyThread_acquire_lock, ctypes.c_void_p).value or 0
+            state[_RELEASE] = ctypes.cast(api.PyThread_release_lock, ctypes.c_void_p).value or 0
+            new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", api))
+            for thread in range(threads):
+                lock = state[_SEATS + _SEAT * thread + _LOCK] = new_lock()
+                api.PyThread_acquire_lock(ctypes.c_void_p(lock), 0)
+
+
+@contextmanager
+def _workers(threads: int, serve: Callable[[int], None]) -> Iterator[None]:
+    """Start all workers or none. They serve once the block has ended, and never return.
+
+    Those of a pool that cannot be completed leave, or the process could start no other thread.
+    """
+    gate, left = threading.Lock(), threading.Semaphore(0)
+    started, complete = 0, False
+
+    def work(thread: int) -> None:
+        with gate:
+            pass
+        if complete:
+            serve(thread)
+        left.release()
+
+    try:
+        with gate:
+            for thread in range(1, threads):
+                # Not `threading`, which would list workers among the user's threads.
+                _thread.start_new_thread(work, (thread,))
+                started += 1
+            yield
+            complete = True
+    except (RuntimeError, MemoryError):
+        for _ in range(started):
+            if not left.acquire(timeout=1):  # one may have lacked the memory to begin
+                break
+        raise DeviceError(
+            f"threads is {threads}, but the system would start only {started + 1}; ask for fewer"
+        ) from None
 
 
 pool_of = cache(Pool)
