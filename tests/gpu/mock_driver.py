@@ -247,19 +247,22 @@ class MockDriver:
 
     def _ModuleGetFunction(self, module, name):
         library, counts = self._get(driver.CUmodule, module)
-        return self._new(
-            driver.CUfunction, (library[f"launch_{name.decode()}"], counts[name.decode()])
-        )
+        launch = library[f"launch_{name.decode()}"]
+        return self._new(driver.CUfunction, (launch, counts[name.decode()], module))
+
+    def _ModuleUnload(self, module):
+        del self.objects[driver.CUmodule, int(module)]
 
     def _LaunchKernel(self, function, blocks, y, z, threads, ty, tz, shared, stream, given, extra):
         assert 0 < blocks < 2**31 and 0 < threads <= 1024 and (y, z, ty, tz) == (1, 1, 1, 1)
-        launch, count = self._get(driver.CUfunction, function)
+        launch, count, module = self._get(driver.CUfunction, function)
         places = (ctypes.POINTER(ctypes.c_uint64) * count).from_address(given)
         values = np.array(
             [place[0] for place in places], np.uint64
         )  # copied now, as the driver does
 
         def run():
+            assert (driver.CUmodule, int(module)) in self.objects, "its code has been unloaded"
             pointers = (ctypes.c_void_p * count)(*(values[n:].ctypes.data for n in range(count)))
             assert launch(pointers, blocks, threads) == 0, "threads parted ways at a barrier"
 

@@ -9,6 +9,7 @@ import pytest
 from gpu.machines import fresh_shim, mocked
 
 import tensorweld as tw
+from tensorweld._backends.gpu import device as gpu_device
 
 
 def trainer(device):
@@ -69,6 +70,27 @@ def test_running_out_of_memory_raises_and_leaves_the_device_usable():
     for batch in batches(3, 9_000):
         assert ours.step(batch) == pytest.approx(oracle.step(batch), rel=1e-5)
     assert driver.calls["cuMemFree"] >= 2
+
+
+def test_the_code_of_dead_functions_is_unloaded(monkeypatch):
+    monkeypatch.setattr(gpu_device, "_MOST_RECORDINGS", 1)
+    (device, driver), x, results = fresh_shim(), np.ones(5, np.float32), []
+    kept = tw.jit(tw.negative, device=device)
+    kept(x)
+    for n in range(2, 6):  # nothing waits for these, so their kernels are queued when they die
+        results.append(tw.jit(lambda x, n=n: x * n, device=device)(x))
+        gc.collect()
+    assert (driver.calls["cuModuleLoadData"], driver.calls["cuModuleUnload"]) == (5, 2)
+    assert [y.tolist()[0] for y in (kept(x), *results)] == [-1, 2, 3, 4, 5]
+
+
+def test_a_compiler_error_is_not_buried_under_warnings():
+    nvrtc = mocked()[0]._compiler.nvrtc
+    unused = "".join(f"int unused{n} = {n};\n" for n in range(60))
+    source = f"__global__ void a() {{\n{unused}}}\n__global__ void b() {{ absent(); }}"
+    with pytest.raises(tw.DeviceError, match='error: identifier "absent" is undefined') as caught:
+        nvrtc.compile(source, 90)
+    assert "unused" not in str(caught.value) and "\0" not in str(caught.value)
 
 
 def test_every_failing_call_is_reported():

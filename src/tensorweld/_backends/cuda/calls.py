@@ -9,7 +9,8 @@ from tensorweld._core.errors import DeviceError
 
 INSTALL = "pip install 'tensorweld[cuda]'"
 # Elementwise arithmetic keeps NumPy's bits. Sums ask for their fused multiply-adds themselves.
-_OPTIONS = ("--fmad=false", "--std=c++17")
+# The log is read only after a failure, when warnings about unused values would bury the errors.
+_OPTIONS = ("--fmad=false", "--std=c++17", "--disable-warnings")
 
 
 class Library:
@@ -59,7 +60,8 @@ class Compiler:
             except DeviceError as error:
                 log = bytearray(nvrtc.nvrtcGetProgramLogSize(program))
                 nvrtc.nvrtcGetProgramLog(program, log)
-                raise DeviceError(f"{error}:\n{log.decode(errors='replace')[:2000]}") from None
+                text = log.rstrip(b"\0").decode(errors="replace").strip()
+                raise DeviceError(f"{error}:\n{text}") from None
             code = bytearray(nvrtc.nvrtcGetCUBINSize(program))
             nvrtc.nvrtcGetCUBIN(program, code)
             return bytes(code)

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import ctypes
+import weakref
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -74,6 +77,18 @@ class _Lane:
         self.copied, self.consumed = cuda.cuEventCreate(untimed), cuda.cuEventCreate(untimed)
 
 
+@dataclass(eq=False)
+class _Module:
+    """Loaded code. It lives as long as a program or a recording has one of its kernels."""
+
+    handle: Any
+
+
+class _Kernel(NamedTuple):
+    function: Any
+    module: _Module
+
+
 class _Launches(Recording):
     """Launched one by one the first time. What comes back is captured, and replayed as a graph."""
 
@@ -97,7 +112,7 @@ class _Launches(Recording):
             pointers = np.arange(len(values), dtype=np.uintp) * 8 + values.ctypes.data
             grid, block = (groups, 1, 1), (THREADS, 1, 1)
             self._cuda.cuLaunchKernel(
-                kernel, *grid, *block, 0, self._stream, pointers.ctypes.data, 0
+                kernel.function, *grid, *block, 0, self._stream, pointers.ctypes.data, 0
             )
 
     def _capture(self) -> Any:
@@ -139,7 +154,8 @@ class Cuda(Gpu):
         target = Target(name, frozenset(), frozenset(_ATOMICS), True, True, True, _MOST_BUFFERS)
         size = f"{self.largest_buffer / 2**30:.0f} GiB"
         super().__init__(target, f"{title}, sm_{self.architecture}, {size}")
-        self._modules: dict[str, Any] = {}
+        self._modules = weakref.WeakValueDictionary[str, _Module]()
+        self._unused: deque[Any] = deque()  # finalisers add handles, and cannot take a turn
         self._context: Any = None  # made on first use, since it takes much of the GPU's memory
 
     def _attribute(self, name: str) -> int:
@@ -220,10 +236,23 @@ class Cuda(Gpu):
         if not shaders:
             return []
         source, names = render.module(shaders)
-        if source not in self._modules:
+        if (module := self._modules.get(source)) is None:
             code = np.frombuffer(self._compiler.cubin(source, self.architecture), np.uint8).copy()
-            self._modules[source] = self._cuda.cuModuleLoadData(code.ctypes.data)
-        return [self._cuda.cuModuleGetFunction(self._modules[source], x.encode()) for x in names]
+            self._unload_unused()
+            module = self._modules[source] = _Module(self._cuda.cuModuleLoadData(code.ctypes.data))
+            weakref.finalize(module, self._unused.append, module.handle)
+        function = self._cuda.cuModuleGetFunction
+        return [_Kernel(function(module.handle, name.encode()), module) for name in names]
+
+    def _unload_unused(self) -> None:
+        if self._unused:
+            self.wait()  # their last launches may still be queued
+        while self._unused:
+            self._cuda.cuModuleUnload(self._unused.popleft())
+
+    def _free_spare(self) -> None:
+        super()._free_spare()
+        self._unload_unused()
 
     def record(self, dispatches: Sequence[Dispatch]) -> Recording:
         return _Launches(self._cuda, self._stream, dispatches)
