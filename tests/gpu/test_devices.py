@@ -13,6 +13,7 @@ import tensorweld as tw
 from tensorweld._backends.gpu.array import DeviceArray
 from tensorweld._cli.main import main
 from tensorweld._runtime import devices
+from tensorweld._tensor import dlpack
 
 X = np.arange(12, dtype=np.float32).reshape(3, 4)
 
@@ -57,6 +58,27 @@ def test_tensors_move_between_devices_but_do_not_mix(device):
     ]
     for tensor, place in moved:
         assert (tensor.device, tensor.tolist()) == (place, X.tolist())
+
+
+def test_dlpack_reaches_a_gpu_tensor_only_by_a_copy(device):
+    x = tw.asarray(X, device=device)
+    assert x.__dlpack_device__()[0] != 1
+    for options in {}, {"device": "cpu"}, {"copy": True}:
+        assert np.from_dlpack(x, **options).tolist() == X.tolist()
+    with pytest.raises(BufferError, match="without a copy"):
+        np.from_dlpack(x, device="cpu", copy=False)
+    assert tw.from_dlpack(x, copy=False).device == device
+
+
+def test_dlpack_numbers_the_devices_as_torch_does():
+    kinds = pytest.importorskip("torch.utils.dlpack").DLDeviceType
+    places = [dlpack.place(name) for name in ("reference", "cuda", "cuda:3", "webgpu")]
+    assert places == [
+        (kinds.kDLCPU, 0),
+        (kinds.kDLCUDA, 0),
+        (kinds.kDLCUDA, 3),
+        (kinds.kDLWebGPU, 0),
+    ]
 
 
 def test_donated_state_stays_where_it_is(device, monkeypatch):

@@ -12,9 +12,10 @@ from tensorweld._core import dtypes
 from tensorweld._core.dtypes import DType, as_dtype
 from tensorweld._core.errors import ShapeError
 from tensorweld._core.index import Dim, Index, ceiling_divide, maximum
+from tensorweld._flags import check_flags
 from tensorweld._graph.node import Node
 from tensorweld._runtime import devices
-from tensorweld._tensor import operators
+from tensorweld._tensor import dlpack, operators
 from tensorweld._tensor.operands import (
     DTypeLike,
     Lazy,
@@ -47,8 +48,9 @@ def asarray(
     obj: Any, /, *, dtype: DTypeLike = None, device: str | None = None, copy: bool | None = None
 ) -> Tensor:
     """A tensor with the values that `obj` has now: later writes to `obj` do not reach it."""
+    check_flags("asarray", copy=copy)
     if hasattr(obj, "__dlpack__") and not isinstance(obj, Lazy | np.ndarray):
-        obj = _imported(obj)
+        obj = dlpack.imported(obj)
     if isinstance(obj, np.ndarray):
         node = stored(obj, _optional(dtype), device and devices.checked(device))
     else:
@@ -58,12 +60,6 @@ def asarray(
     if isinstance(obj, Tensor) and obj.dtype == node.dtype and device in (None, obj.device):
         return obj
     raise ValueError("asarray: copy=False is only possible for a tensor of this dtype and device")
-
-
-def _imported(obj: Any) -> Any:
-    if str(getattr(obj, "dtype", "")) == "torch.bfloat16":  # NumPy's DLPack lacks bfloat16
-        return np.from_dlpack(obj.detach().float()).astype(dtypes.bfloat16)
-    return np.asarray(obj) if hasattr(obj, "__array__") else np.from_dlpack(obj)
 
 
 def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Tensor:
@@ -170,6 +166,7 @@ def linspace(
     endpoint: bool = True,
 ) -> Tensor:
     """`num` evenly spaced numbers from `start` to `stop`, along a new first axis."""
+    check_flags("linspace", endpoint=endpoint)
     ends = promoted(start, stop, floating=True)
     first, last = (Tensor(ops.cast(end, dtypes.float64)) for end in ends)
     span = last - first

@@ -16,7 +16,7 @@ from tensorweld._core.dtypes import Array, DType
 from tensorweld._core.errors import DeviceError, DTypeError, InputError, ShapeError, TraceError
 from tensorweld._core.index import Index
 from tensorweld._runtime import devices
-from tensorweld._tensor import operators, subscripts, tracing
+from tensorweld._tensor import dlpack, operators, subscripts, tracing
 from tensorweld._tensor.evaluation import materialise
 from tensorweld._tensor.operands import Lazy, Operand, as_axis, placed, scalar_kind, stored
 
@@ -24,7 +24,6 @@ API_VERSION = "2024.12"
 _API_VERSIONS = (None, "2021.12", "2022.12", "2023.12", API_VERSION)
 _OPERANDS = (Lazy, int, float, Index, np.ndarray, np.generic, list, tuple)
 _WEAK = (dtypes.float64, dtypes.int64)
-_DLPACK_HOST = (1, 0)
 
 Operator = Callable[["Tensor", Operand], "Tensor"]
 
@@ -253,13 +252,10 @@ class Tensor(Lazy):
         copy: bool | None = None,
     ) -> Any:
         """Export a copy: a consumer may ignore the mark that says that memory is read-only."""
-        if dtypes.is_bfloat16(self.dtype):
-            raise BufferError("bfloat16 cannot be exported; use astype, or bitcast it to int16")
-        array: Any = self.__array__(copy=copy)
-        return array.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device)
+        return dlpack.exported(self, stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self, /) -> tuple[int, int]:
-        return _DLPACK_HOST
+        return dlpack.place(self.device)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         if api_version not in _API_VERSIONS:
@@ -343,7 +339,9 @@ class Tensor(Lazy):
 def _refuse_cut(name: str, arguments: Iterable[Any], result: Any) -> None:
     """Raise if NumPy has made floats from a traced tensor: their derivative would be lost."""
     if not tracing.ACTIVE.get() or not any(
-        isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "fc" for x in _items([result])
+        isinstance(x, np.ndarray | np.generic)
+        and (x.dtype.kind in "fc" or dtypes.is_bfloat16(x.dtype))
+        for x in _items([result])
     ):
         return
     nodes = [x._node for x in _items(arguments) if isinstance(x, Tensor)]
