@@ -105,7 +105,9 @@ def _rotary_settings(checkpoint: Checkpoint) -> dict[str, Any]:
     own = config.get("rope_scaling") or config.get("rope_parameters") or {}
     if not isinstance(own, dict):
         raise checkpoint.unsupported("the rotary scaling", own)
-    rope = {key: config[key] for key in ("rope_theta", "partial_rotary_factor") if key in config}
+    rope: dict[str, Any] = {
+        key: config[key] for key in ("rope_theta", "partial_rotary_factor") if key in config
+    }
     rope |= {"rope_type": own.get("type", "default")} | own
     if rope.get("partial_rotary_factor") not in (None, 1):
         raise checkpoint.unsupported("the setting", "partial_rotary_factor")
