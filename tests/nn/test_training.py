@@ -131,7 +131,7 @@ def misfit(optimiser, gradients=START, lr=None):
         (lambda: misfit(optim.SGD(), START | {"b": np.ones(1)}), "gradient of 'b' has shape"),
         (lambda: misfit(optim.SGD(), lr=-1), "learning rate"),
         (lambda: misfit(optim.SGD(per_tensor={"c": {}})), "per_tensor names"),
-        (lambda: misfit(optim.SGD(sparse=True)), "need a Trainer"),
+        (lambda: functional(optim.SGD(sparse=True)), "needs optim.step"),
         (lambda: optim.SGD(momentum=1), "less than 1"),
         (lambda: optim.Adam(clip_norm=0), "positive"),
         (lambda: optim.init(optim.SGD(), nn.Linear(2, 2).freeze()), "no floating tensors"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+import re
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -24,12 +25,12 @@ from tensorweld._runtime import devices, memory
 from tensorweld._train.placement import options_of_rank
 from tensorweld._train.ranks import Ranks
 from tensorweld._train.shares import loss_of_share
-from tensorweld.optim._rows import Lookup
+from tensorweld.optim import Optimiser
+from tensorweld.optim._rows import Lookup, row_uses
 
 _ALIGNMENT = 16  # elements, so that each gradient starts a cache line
 _DIGIT = 1 << 24  # float32 holds every whole number below this
 _PROBES = 16  # samples by which two ranks' batches are told apart
-_MOST_BYTES = 1 << 30  # in one call, since an MPI older than 4 counts in 32 bits
 
 
 class _Status(NamedTuple):
@@ -48,7 +49,7 @@ class Exchange:
 
     Attributes:
         derivative: of this rank's share of the loss.
-        held: the arrays of the nodes that `summed` and `touched` return.
+        held: the arrays of the nodes that `summed` and `uses` return.
     """
 
     def __init__(self, graph: Graph, ranks: Ranks, settings: Mapping[str, object]) -> None:
@@ -70,14 +71,10 @@ class Exchange:
         self._sums[node] = ops.cast(value, self._dtype)
         return ops.cast(node, working_dtype(value.dtype))
 
-    def touched(self, name: str, lookups: Sequence[Lookup]) -> Node:
-        """Which elements of a table are in rows that any rank has looked up."""
-        shape = self.graph._weights[name].shape
-        uses = ops.full(shape[:1], 0, self._dtype)
-        for ids, _ in lookups:
-            uses = ops.ScatterAdd(masked=True)(uses, ids, ops.full(ids.shape, 1, uses.dtype))
-        uses = self.summed(f"uses of {name}", uses)
-        return ops.broadcast(ops.less(ops.full_like(uses, 0), uses), shape, range(1, len(shape)))
+    def uses(self, name: str, lookups: Sequence[Lookup]) -> Node:
+        """How often all the ranks together have looked up each row of a table."""
+        rows = self.graph._weights[name].shape[0]
+        return self.summed(f"uses of {name}", row_uses(lookups, rows, self._dtype))
 
     @cached_property
     def _dtype(self) -> dtypes.DType:
@@ -148,7 +145,7 @@ class Exchange:
         self._table[self.ranks.rank] = _Status(
             loss, error is not None, assigned, *divmod(count, _DIGIT), signature
         )
-        self.all_reduce()
+        self.ranks._add_up(self.flat)
         return self._outcome(error, total)
 
     def _differentiate(self, inputs: Batch, count: int, total: int) -> float:
@@ -162,12 +159,6 @@ class Exchange:
         for view, held in self._mirrors:
             view[...] = held.copy()
         return loss
-
-    def all_reduce(self) -> None:
-        from mpi4py import MPI
-
-        for piece in _pieces(self.flat):
-            self.ranks.comm.Allreduce(MPI.IN_PLACE, piece)
 
     def _outcome(self, error: Exception | None, total: int | None) -> float | None:
         sums = _Status(*self._table.sum(0, float).tolist())
@@ -193,13 +184,12 @@ class Exchange:
         """Give every rank the weights of rank 0, and its arrays of `state`."""
         for array in [*self.graph._held().values(), *state]:
             on_host = np.asarray(array)
-            for piece in _pieces(on_host.reshape(-1).view(np.uint8)):
-                self.ranks.comm.Bcast(piece)
+            self.ranks._broadcast(on_host)
             if on_host is not array:
                 array[...] = on_host
         self._assignments = self.graph._store.assignments
 
 
-def _pieces(flat: Array) -> list[Array]:
-    length = _MOST_BYTES // flat.itemsize
-    return [flat[start : start + length] for start in range(0, len(flat), length)]
+def settings_of(optimiser: Optimiser) -> str:
+    """As text. A subclass may hold objects whose addresses differ from process to process."""
+    return re.sub(r" at 0x\w+", "", repr(optimiser))

@@ -10,10 +10,14 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
+from tensorweld._core.dtypes import Array
 from tensorweld._core.errors import InputError
 
 _T = TypeVar("_T")
+_U = TypeVar("_U")
 _P = ParamSpec("_P")
+
+_MOST_BYTES = 1 << 30  # in one call, since an MPI older than 4 counts in 32 bits
 
 
 class Ranks:
@@ -66,6 +70,34 @@ class Ranks:
             raise error or failure
         return theirs if self.rank else result  # type: ignore[return-value]
 
+    def _add_up(self, sums: Array, own: Array | None = None) -> None:
+        """Fill `sums` with the sum of every rank's `own`, which by default is `sums` itself."""
+        from mpi4py import MPI
+
+        for n, piece in enumerate(_pieces(sums)):
+            self.comm.Allreduce(MPI.IN_PLACE if own is None else _pieces(own)[n], piece)
+
+    def _broadcast(self, array: Array) -> None:
+        """Overwrite `array` with that of rank 0."""
+        for piece in _pieces(array.reshape(-1).view(np.uint8)):
+            self.comm.Bcast(piece)
+
+    def _told(self, action: Callable[[], tuple[_T, _U]]) -> tuple[_T, list[_U]]:
+        """The first result of `action`, and every rank's second. One rank's error raises on all."""
+        if self.size == 1:
+            kept, news = action()
+            return kept, [news]
+        error, message = None, None
+        try:
+            kept, news = action()
+            message = [news]
+        except Exception as caught:
+            error = caught
+        messages = self.comm.allgather(message)
+        if not all(messages):
+            self._raise_together(error)
+        return kept, [news for (news,) in messages]
+
     def _raise_together(self, error: Exception | None) -> None:
         """If any rank has an error, raise one on all of them."""
         for rank, failure in enumerate(self.comm.allgather(_portable(error))):
@@ -85,6 +117,11 @@ class Ranks:
                         f"the ranks must agree on {name}, but rank 0 has {first.get(name)} and "
                         f"rank {rank} has {theirs.get(name)}"
                     )
+
+
+def _pieces(array: Array) -> list[Array]:
+    flat, length = array.reshape(-1), _MOST_BYTES // array.itemsize
+    return [flat[start : start + length] for start in range(0, len(flat), length)]
 
 
 def _portable(error: Exception | None) -> Exception | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numbers
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,11 +22,12 @@ from tensorweld._graph.node import Node, Type
 from tensorweld._runtime import memory
 from tensorweld._runtime.plan import Plan
 from tensorweld._tensor.tensor import Tensor
-from tensorweld._train.parallel import Exchange
+from tensorweld._train.parallel import Exchange, settings_of
 from tensorweld._train.ranks import Ranks
-from tensorweld.optim import AdamW, Optimiser, clip_by_global_norm
-from tensorweld.optim._base import is_amount, updated
-from tensorweld.optim._rows import Lookup, lookups_in, touched_rows
+from tensorweld.optim import AdamW, Optimiser
+from tensorweld.optim._base import checked_rate
+from tensorweld.optim._driver import Gradient, advanced, check_names, sparse_lookups
+from tensorweld.optim._rows import touched_rows
 
 
 class _Scalars:
@@ -71,27 +71,21 @@ class Trainer:
         self.graph, self.optimiser, self.lr, self.steps = graph, optimiser, optimiser.lr, 0
         self.ranks, self._exchange = Ranks(comm), None
         if self.ranks.size > 1:
-            self._exchange = Exchange(graph, self.ranks, {"the optimiser": _settings(optimiser)})
+            self._exchange = Exchange(graph, self.ranks, {"the optimiser": settings_of(optimiser)})
         gradients = (self._exchange.derivative if self._exchange else graph._derivative).gradients
         if not gradients:
             raise GraphError("the graph has no trainable weights")
-        if unknown := [name for name in optimiser.per_tensor if name not in gradients]:
-            raise InputError(
-                f"per_tensor names {listed(unknown)}, but the trainable weights are "
-                f"{listed(gradients)}"
-            )
+        check_names(optimiser, gradients)
         self._slots: dict[str, dict[str, Array]] = {slot: {} for slot in optimiser.slots}
         self._scalars: dict[tuple[Optimiser, DType], _Scalars] = {}
         self._held: dict[Node, Array] = {}
         self._updates: dict[Node, Node] = {}
-        self._touched: dict[str, Node] = {}
-        weights = [graph._weights[name] for name in gradients]
-        parts = [self._part(weight, gradients[weight.name]) for weight in weights]
-        clipped = [Tensor(gradient) for _, gradient in parts]
-        if optimiser.clip_norm is not None:
-            clipped = clip_by_global_norm(clipped, optimiser.clip_norm)
-        for weight, (ids, _), gradient in zip(weights, parts, clipped, strict=True):
-            self._add_update(weight, ids, gradient._node)
+        weights = {name: graph._weights[name] for name in gradients}
+        parts = {name: self._part(weight, gradients[name]) for name, weight in weights.items()}
+        states = {name: self._state(weight) for name, weight in weights.items()}
+        new = advanced(optimiser, states, parts, lambda *key: self._scalars[key].tensors)
+        for name, state in states.items():
+            self._updates.update(zip(state, new[name], strict=True))
         if self._exchange:
             self._held |= self._exchange.allocate()
             self._follow_first_rank(self._exchange)
@@ -171,8 +165,7 @@ class Trainer:
 
     def _prepare(self, lr: float | None) -> float:
         lr = self.lr if lr is None else lr
-        if not is_amount(lr):
-            raise InputError(f"the learning rate must be a finite number, 0 or more, not {lr!r}")
+        checked_rate(lr)
         for scalars in self._scalars.values():
             scalars.set(self.steps + 1, lr)
         return lr
@@ -190,21 +183,21 @@ class Trainer:
         self._held[node] = memory.zeros(shape, dtype, self.graph.device)
         return node
 
-    def _part(self, weight: Weight, gradient: Node) -> tuple[Node | None, Node]:
-        """The rows to update, or None for all, and their gradient."""
-        sparse = self.optimiser.for_tensor(weight.name).sparse
-        lookups = self._lookups(weight.name, gradient) if sparse else []
+    def _part(self, weight: Weight, gradient: Node) -> Gradient:
+        lookups = sparse_lookups(self.optimiser, weight.name, gradient)
         if self._exchange:
-            if lookups:
-                self._touched[weight.name] = self._exchange.touched(weight.name, lookups)
-            return None, self._exchange.summed(f"gradient of {weight.name}", gradient)
+            uses = self._exchange.uses(weight.name, lookups) if lookups else None
+            return Gradient(
+                self._exchange.summed(f"gradient of {weight.name}", gradient), uses=uses
+            )
         if not lookups:
-            return None, gradient
+            return Gradient(gradient)
         owners = self._hold(f"row owners of {weight.name}", weight.shape[:1], dtypes.int32)
-        ids, gradient, self._updates[owners] = touched_rows(lookups, owners)
-        return ids, gradient
+        ids, rows, self._updates[owners] = touched_rows(lookups, owners)
+        return Gradient(rows, ids)
 
-    def _add_update(self, weight: Weight, ids: Node | None, gradient: Node) -> None:
+    def _state(self, weight: Weight) -> list[Node]:
+        """The weight followed by its slots. They and its scalars are held from here on."""
         key = optimiser, dtype = self.optimiser.for_tensor(weight.name), working_dtype(weight.dtype)
         if key not in self._scalars:
             self._scalars[key] = _Scalars(optimiser, dtype)
@@ -213,34 +206,4 @@ class Trainer:
         for slot in optimiser.slots:
             state.append(self._hold(f"{slot} of {weight.name}", weight.shape, dtype))
             self._slots[slot][weight.name] = self._held[state[-1]]
-        if ids is not None:
-            rows = [ops.Gather(masked=True)(table, ids) for table in state]
-            pairs = zip(state, _next_values(rows, gradient, self._scalars[key]), strict=True)
-            new = [ops.ScatterSet(masked=True)(table, ids, rows) for table, rows in pairs]
-        else:
-            new = _next_values(state, gradient, self._scalars[key])
-        if touched := self._touched.get(weight.name):
-            new = [ops.where(touched, *pair) for pair in zip(new, state, strict=True)]
-        self._updates.update(zip(state, new, strict=True))
-
-    def _lookups(self, name: str, gradient: Node) -> list[Lookup]:
-        lookups = lookups_in(gradient)
-        if not lookups and self.optimiser.per_tensor.get(name, {}).get("sparse"):
-            raise GraphError(
-                f"weight {name!r} cannot have sparse updates: the loss must use it only by looking "
-                f"up its rows, as in `sparse_input @ weight`"
-            )
-        return lookups
-
-
-def _settings(optimiser: Optimiser) -> str:
-    """As text. A subclass may hold objects whose addresses differ from process to process."""
-    return re.sub(r" at 0x\w+", "", repr(optimiser))
-
-
-def _next_values(state: list[Node], gradient: Node, scalars: _Scalars) -> list[Node]:
-    """`state` is a weight followed by its slots, and so is the result."""
-    optimiser, (weight, *rest) = scalars.optimiser, map(Tensor, state)
-    slots = dict(zip(optimiser.slots, rest, strict=True))
-    weight, slots = updated(optimiser, weight, Tensor(gradient), slots, scalars.tensors)
-    return [weight._node, *(slots[slot]._node for slot in optimiser.slots)]
+        return state

@@ -8,11 +8,9 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import Any, ClassVar, Self
 
-from tensorweld._core.dtypes import working_dtype
 from tensorweld._core.errors import InputError
 from tensorweld._flags import check_flag_fields
-from tensorweld._tensor.elementwise import clip, where
-from tensorweld._tensor.inspection import astype
+from tensorweld._tensor.elementwise import where
 from tensorweld._tensor.tensor import Tensor
 
 Tensors = Mapping[str, Tensor]
@@ -115,14 +113,7 @@ def is_amount(value: object) -> bool:
     return isinstance(value, (float, numbers.Real)) and 0 <= float(value) < math.inf
 
 
-def updated(
-    optimiser: Optimiser, weight: Tensor, gradient: Tensor, slots: Tensors, scalars: Tensors
-) -> tuple[Tensor, dict[str, Tensor]]:
-    """`optimiser.apply`, in the weight's working dtype."""
-    dtype = working_dtype(weight.dtype)
-    scalars = {name: astype(value, dtype) for name, value in scalars.items()}
-    gradient = astype(gradient, dtype)
-    if optimiser.clip_value is not None:
-        gradient = clip(gradient, -optimiser.clip_value, optimiser.clip_value)
-    new, new_slots = optimiser.apply(astype(weight, dtype), gradient, slots, scalars)
-    return astype(new, weight.dtype), new_slots
+def checked_rate(lr: Any) -> Any:
+    if not is_amount(lr):
+        raise InputError(f"the learning rate must be a finite number, 0 or more, not {lr!r}")
+    return lr

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from tensorweld._core import dtypes
@@ -11,11 +11,14 @@ from tensorweld._core.errors import DTypeError, InputError, ShapeError
 from tensorweld._flags import check_flags
 from tensorweld._functional import trees
 from tensorweld._functional.derivatives import value_and_grad
+from tensorweld._graph.node import Node
+from tensorweld._ops import full
 from tensorweld._tensor.creation import asarray, zeros, zeros_like
 from tensorweld._tensor.tensor import Tensor
 from tensorweld.nn._module import leaf_names, trainable
-from tensorweld.optim._base import Optimiser, is_amount, updated
-from tensorweld.optim._clipping import clip_by_global_norm
+from tensorweld.optim._base import Optimiser, Tensors, checked_rate
+from tensorweld.optim._driver import Gradient, advanced, check_names, sparse_lookups
+from tensorweld.optim._rows import touched_rows
 
 _Tree = TypeVar("_Tree")
 
@@ -27,7 +30,7 @@ class State(NamedTuple):
     slots: dict[str, dict[str, Tensor]]
 
 
-class _Weights:
+class Weights:
     """A tree's leaves, and the positions of those that are trained, by name."""
 
     def __init__(self, tree: Any) -> None:
@@ -49,16 +52,61 @@ class _Weights:
     def named(self) -> dict[str, Tensor]:
         return {name: self.leaves[position] for name, position in self.trained.items()}
 
+    def differentiate(
+        self, loss: Callable[..., Any], args: Sequence[Any], has_aux: bool
+    ) -> tuple[Any, dict[str, Node]]:
+        """The value of `loss` and its gradients. What it assigns to other leaves is kept."""
+
+        def of_trained(trained: dict[str, Tensor]) -> tuple[Any, Any]:
+            model = self.holding(trained)
+            result = loss(model, *args)
+            return result[0] if has_aux else result, (result, trees.flatten(model)[0])
+
+        (_, (value, leaves)), gradients = value_and_grad(of_trained, has_aux=True)(self.named())
+        if len(leaves) != len(self.leaves):
+            raise InputError("optim.step: the loss added tensors to the model, or took some away")
+        trained = set(self.trained.values())
+        self.leaves = [self.leaves[n] if n in trained else asarray(x) for n, x in enumerate(leaves)]
+        return value, {name: gradient._node for name, gradient in gradients.items()}
+
+    def advance(
+        self,
+        optimiser: Optimiser,
+        gradients: Mapping[str, Gradient],
+        state: State,
+        lr: float | Tensor | None,
+    ) -> tuple[Any, State]:
+        """The next tree and state."""
+        named = self.named()
+        _check_state(optimiser, named, state)
+        lr = optimiser.lr if lr is None else lr
+        if not (isinstance(lr, Tensor) and lr.ndim == 0):
+            checked_rate(lr)
+        steps, rate = state.steps + 1, asarray(lr, dtype=dtypes.float64)
+
+        def scalars(own: Optimiser, _: dtypes.DType) -> Tensors:
+            xp = rate.__array_namespace__()
+            numbers = own.scalars(xp, steps.astype(dtypes.float64), rate * own.lr_scale)
+            return {key: asarray(number) for key, number in numbers.items()}
+
+        old = {
+            name: [x._node, *(asarray(state.slots[slot][name])._node for slot in optimiser.slots)]
+            for name, x in named.items()
+        }
+        new = advanced(optimiser, old, gradients, scalars)
+        weights, *slots = (
+            {name: Tensor(nodes[n]) for name, nodes in new.items()}
+            for n in range(1 + len(optimiser.slots))
+        )
+        return self.holding(weights), State(steps, dict(zip(optimiser.slots, slots, strict=True)))
+
 
 def init(optimiser: Optimiser, weights: Any) -> State:
     """The state before the first step. Buffers, frozen modules and integers are not trained."""
-    named = _Weights(weights).named()
+    named = Weights(weights).named()
     if not named:
         raise InputError(f"this {type(weights).__name__} has no floating tensors to train")
-    if unknown := [name for name in optimiser.per_tensor if name not in named]:
-        raise InputError(f"per_tensor names {unknown}, but the trainable weights are {list(named)}")
-    if any(optimiser.for_tensor(name).sparse for name in named):
-        raise InputError("sparse updates need a Trainer, which sees the rows that a batch names")
+    check_names(optimiser, named)
     slots = {
         slot: {name: zeros_like(x, dtype=working_dtype(x.dtype)) for name, x in named.items()}
         for slot in optimiser.slots
@@ -74,10 +122,16 @@ def update(
     lr: float | Tensor | None = None,
 ) -> tuple[_Tree, State]:
     """The next weights and state, given `gradients` in a tree like `weights`."""
-    own = _Weights(weights)
+    own = Weights(weights)
     given = trees.matching(own.layout, gradients, "optim.update: the gradients")
     named = {name: asarray(given[position]) for name, position in own.trained.items()}
-    return _advance(optimiser, own, named, state, lr)
+    _check_shapes("gradient", named, own.named())
+    if sparse := [name for name in named if optimiser.for_tensor(name).sparse]:
+        raise InputError(
+            f"the sparse update of {sparse[0]!r} needs optim.step, which sees the rows that the "
+            "loss looks up; a gradient does not show them"
+        )
+    return own.advance(optimiser, {name: Gradient(x._node) for name, x in named.items()}, state, lr)
 
 
 def step(
@@ -95,51 +149,21 @@ def step(
     With `has_aux`, `loss` returns a pair whose first item is the loss, and the value is that pair.
     """
     check_flags("optim.step", has_aux=has_aux)
-    before = _Weights(weights)
-
-    def of_trained(trained: dict[str, Tensor]) -> tuple[Any, Any]:
-        model = before.holding(trained)
-        result = loss(model, *args)
-        return result[0] if has_aux else result, (result, trees.flatten(model)[0])
-
-    (_, (value, leaves)), gradients = value_and_grad(of_trained, has_aux=True)(before.named())
-    if len(leaves) != len(before.leaves):
-        raise InputError("optim.step: the loss added tensors to the model, or took some away")
-    trained = set(before.trained.values())
-    before.leaves = [before.leaves[n] if n in trained else leaf for n, leaf in enumerate(leaves)]
-    return value, *_advance(optimiser, before, gradients, state, lr)
+    own = Weights(weights)
+    value, whole = own.differentiate(loss, args, has_aux)
+    gradients = {name: _to_apply(optimiser, name, x) for name, x in whole.items()}
+    return value, *own.advance(optimiser, gradients, state, lr)
 
 
-def _advance(
-    optimiser: Optimiser,
-    weights: _Weights,
-    gradients: dict[str, Tensor],
-    state: State,
-    lr: float | Tensor | None,
-) -> tuple[Any, State]:
-    named = weights.named()
-    _check(optimiser, named, gradients, state)
-    lr = optimiser.lr if lr is None else lr
-    if not (lr.ndim == 0 if isinstance(lr, Tensor) else is_amount(lr)):
-        raise InputError(f"the learning rate must be one finite number, 0 or more, not {lr!r}")
-    if optimiser.clip_norm is not None:
-        gradients = clip_by_global_norm(gradients, optimiser.clip_norm)
-    steps, rate = state.steps + 1, asarray(lr, dtype=dtypes.float64)
-    slots: dict[str, dict[str, Tensor]] = {slot: {} for slot in optimiser.slots}
-    for name, weight in named.items():
-        own, xp = optimiser.for_tensor(name), rate.__array_namespace__()
-        numbers = own.scalars(xp, steps.astype(dtypes.float64), rate * own.lr_scale)
-        scalars = {key: asarray(number) for key, number in numbers.items()}
-        old = {slot: asarray(state.slots[slot][name]) for slot in slots}
-        named[name], new = updated(own, weight, gradients[name], old, scalars)
-        for slot, tensors in slots.items():
-            tensors[name] = new[slot]
-    return weights.holding(named), State(steps, slots)
+def _to_apply(optimiser: Optimiser, name: str, gradient: Node) -> Gradient:
+    if not (lookups := sparse_lookups(optimiser, name, gradient)):
+        return Gradient(gradient)
+    # A pure function keeps no scratch table, so this one costs 4 bytes a row in each step.
+    ids, rows, _ = touched_rows(lookups, full(gradient.shape[:1], 0, dtypes.int32))
+    return Gradient(rows, ids)
 
 
-def _check(
-    optimiser: Optimiser, weights: dict[str, Tensor], gradients: dict[str, Tensor], state: State
-) -> None:
+def _check_state(optimiser: Optimiser, weights: Tensors, state: State) -> None:
     if not isinstance(state, State):
         raise DTypeError(f"the state must come from optim.init, not be a {type(state).__name__}")
     if set(state.slots) != set(optimiser.slots):
@@ -147,11 +171,15 @@ def _check(
             f"the state holds {list(state.slots)}, but {type(optimiser).__name__} needs "
             f"{list(optimiser.slots)}"
         )
-    for kind, tensors in {"gradient": gradients, **state.slots}.items():
-        for name, weight in weights.items():
-            if name not in tensors:
-                raise InputError(f"the state lacks the {kind} of {name!r}; call optim.init again")
-            if tensors[name].shape != weight.shape:
-                raise ShapeError(
-                    f"the {kind} of {name!r} has shape {tensors[name].shape}, not {weight.shape}"
-                )
+    for slot, tensors in state.slots.items():
+        _check_shapes(slot, tensors, weights)
+
+
+def _check_shapes(kind: str, tensors: Tensors, weights: Tensors) -> None:
+    for name, weight in weights.items():
+        if name not in tensors:
+            raise InputError(f"the state lacks the {kind} of {name!r}; call optim.init again")
+        if tensors[name].shape != weight.shape:
+            raise ShapeError(
+                f"the {kind} of {name!r} has shape {tensors[name].shape}, not {weight.shape}"
+            )

@@ -62,5 +62,13 @@ def touched_rows(lookups: Sequence[Lookup], owners: Node) -> Touched:
     return Touched(distinct, gradient, owners)
 
 
+def row_uses(lookups: Sequence[Lookup], rows: Dim, dtype: dtypes.DType) -> Node:
+    """How often each of a table's `rows` is looked up."""
+    uses = ops.full((rows,), 0, dtype)
+    for ids, _ in lookups:
+        uses = ops.ScatterAdd(masked=True)(uses, ids, ops.full(ids.shape, 1, dtype))
+    return uses
+
+
 def _flat(ids: Node) -> Node:
     return ops.cast(ops.reshape(ids, (ids.type.size,)), dtypes.int64)
