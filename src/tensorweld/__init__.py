@@ -206,6 +206,7 @@ from tensorweld._tensor.statistics import (
 from tensorweld._tensor.tensor import API_VERSION as __array_api_version__
 from tensorweld._tensor.tensor import Tensor
 from tensorweld._train.ranks import Ranks
+from tensorweld._train.shared_step import SharedStep
 from tensorweld._train.trainer import Trainer
 
 newaxis = None
@@ -253,6 +254,7 @@ __all__ = [
     "RewriteError",
     "ShapeDtypeStruct",
     "ShapeError",
+    "SharedStep",
     "Tensor",
     "TensorweldError",
     "TraceError",

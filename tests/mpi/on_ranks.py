@@ -216,6 +216,108 @@ def gradients_travel_to_and_from_a_gpu(comm):
     agree(comm, *pair(comm, device="webgpu"), tolerance=1e-4)
 
 
+class Tagger(nn.Module):
+    def __init__(self, seed, dtype=tw.float32):
+        self.table = nn.Embedding(ROWS, 4, seed=seed, dtype=dtype)
+        self.hidden = nn.Linear(4, 4, seed=seed, dtype=dtype).freeze()
+        self.head = nn.Linear(4, 2, seed=seed, dtype=dtype)
+
+    def loss(self, ids, target):
+        y = self.head(tw.tanh(self.hidden(self.table(ids).sum(1))))
+        return nn.squared_error(y.astype(tw.float32), target).mean()
+
+
+def tagged(size):
+    return batch(size)["ids"] % ROWS, batch(size)["target"]
+
+
+def module_bits(tree):
+    return [np.asarray(x).tobytes() for x in tw.tree.leaves(tree)]
+
+
+def modules_agree(comm, optimiser, dtype=tw.float32, tolerance=2e-5, **options):
+    step = tw.SharedStep(optimiser, Tagger.loss, comm, **options)
+    alone = tw.jit(lambda *xs: optim.step(optimiser, Tagger.loss, *xs), device="reference")
+    ours, expected = (
+        [m, optim.init(optimiser, m)] for m in (Tagger(n, dtype) for n in (comm.rank, 0))
+    )
+    for size in (7, 1, 7):
+        ids, target = (x[step.ranks.share(size)] for x in tagged(size))
+        value, *ours = step(*ours, ids, target, samples=len(ids))
+        loss, *expected = alone(*expected, *tagged(size))
+        tw.testing.assert_all_close((value, ours), (loss, expected), rtol=tolerance, atol=tolerance)
+    assert all(theirs == module_bits(ours) for theirs in comm.allgather(module_bits(ours)))
+    return ours[0]
+
+
+@check
+def modules_train_as_in_one_process(comm):
+    modules_agree(comm, optim.SGD(0.1, 0.9, clip_norm=1.5), donate=True)
+    modules_agree(comm, optim.SGD(0.1), tw.bfloat16, tolerance=3e-2, device="reference")
+
+
+@check
+def sparse_updates_of_a_module_reach_the_rows_of_all_ranks(comm):
+    model = modules_agree(comm, optim.AdamW(0.01, weight_decay=1.0, eps=1e-3, sparse=True))
+    changed = (np.asarray(model.table.weight) != np.asarray(Tagger(0).table.weight)).any(1)
+    assert set(np.flatnonzero(changed)) == {*tagged(7)[0].flat, *tagged(1)[0].flat}
+
+
+@check
+def buffers_come_from_the_first_rank_with_samples_and_aux_stays_at_home(comm):
+    def loss(layer, x):
+        return (layer(x) ** 3).mean(), x.sum()
+
+    optimiser, layer = optim.SGD(), nn.BatchNorm(1, momentum=1)
+    step = tw.SharedStep(optimiser, loss, comm, has_aux=True, device="reference")
+    x = np.float32([[1], [3]]) * comm.rank
+    (_, aux), layer, _ = step(layer, optim.init(optimiser, layer), x, samples=2 * bool(comm.rank))
+    assert aux == 4 * comm.rank if comm.rank else aux is None
+    assert layer.running_mean.tolist() == [2]
+
+
+@check
+def a_module_is_sent_again_only_if_a_rank_has_changed_it(comm):
+    sent = []
+
+    class Counting(type(comm)):
+        def Bcast(self, array):
+            sent.append(array)
+            super().Bcast(array)
+
+    optimiser, model = optim.SGD(0.0), Tagger(0)
+    step = tw.SharedStep(optimiser, Tagger.loss, Counting(comm), device="reference")
+    _, model, state = step(model, optim.init(optimiser, model), *tagged(3), samples=3)
+    sent.clear()
+    _, model, state = step(model, state, *tagged(3), samples=3)
+    assert not sent
+    for rank, expected in [(1, Tagger(0).head.bias.tolist()), (0, [5, 5])]:
+        if comm.rank == rank:
+            model.head.bias[:] = 5
+        _, model, state = step(model, state, *tagged(3), samples=3)
+        assert model.head.bias.tolist() == expected
+
+
+@check
+def a_refusal_of_a_modules_step_is_raised_on_all_ranks(comm):
+    optimiser, last = optim.SGD(), comm.rank == comm.size - 1
+    step = tw.SharedStep(optimiser, Tagger.loss, comm, donate=True, device="reference")
+    model, (ids, target) = Tagger(0), tagged(3)
+    _, model, state = step(model, optim.init(optimiser, model), ids, target, samples=3)
+    before, other = module_bits((model, state)), Tagger(0, tw.float64 if last else tw.float32)
+    for error, message, weights, stray, settings in [
+        (IndexError, "out of range", model, ROWS * last, {}),
+        (tw.InputError, "samples must be", model, 0, {"samples": -last}),
+        (tw.InputError, "learning rate must", model, 0, {"lr": -last}),
+        (tw.InputError, "different learning rates", model, 0, {"lr": 0.1 + last}),
+        (tw.InputError, "must agree on .*table.*f64", other, 0, {}),
+        (tw.ShapeError, "the batch is empty", model, 0, {"samples": 0}),
+    ]:
+        with pytest.raises(error, match=message):
+            step(weights, state, ids + stray, target, **{"samples": 3} | settings)
+        assert module_bits((model, state)) == before
+
+
 if __name__ == "__main__":
     from mpi4py import MPI
 
@@ -227,6 +329,7 @@ if __name__ == "__main__":
             outcome = f"skipped: {reason}"
         except (Exception, pytest.fail.Exception):
             traceback.print_exc()
+            outcome = "failed"  # Abort may return before the launcher ends the job
             MPI.COMM_WORLD.Abort(1)
         outcomes = MPI.COMM_WORLD.gather(outcome)
         if outcomes:
