@@ -112,7 +112,7 @@ def test_a_full_disk_loses_nothing(run, finished, halfway, monkeypatch, write):
         run(halfway, resume=True)
     saved = {name: data for name, data in contents(halfway).items() if "/" in name}
     assert saved.items() <= contents(finished).items()
-    assert len(saved) == (6 if write < 4 else 9)
+    assert len(saved) == (6 if write < 3 else 9)
     run(halfway, resume=True)
     assert contents(halfway) == contents(finished)
 
@@ -195,6 +195,57 @@ def test_an_earlier_run_goes_only_when_asked(run, halfway):
         "small-2-1",
         "small-9",
     ]
+
+
+def test_a_kill_at_any_point_of_overwriting_leaves_a_whole_run(
+    run, finished, tmp_path, monkeypatch
+):
+    second = replace(RECIPE, superbatches=2, lr=0.003)
+    alone = contents(run(tmp_path / "alone", second).checkpoint.parent)
+    out, kills = shutil.copytree(finished, tmp_path / "out"), []
+
+    def copying_after(change):
+        def changed(path, *arguments, **options):
+            change(path, *arguments, **options)
+            if out in Path(path).parents:  # what a kill would leave, with nothing cleaned up
+                kills.append(shutil.copytree(out, tmp_path / f"kill-{len(kills)}"))
+
+        return changed
+
+    with monkeypatch.context() as patch:
+        for name in ("rename", "replace", "unlink"):
+            patch.setattr(os, name, copying_after(getattr(os, name)))
+        run(out, second, overwrite=True)
+    assert contents(out) == alone
+    assert len(kills) > 10
+    old = {name: data for name, data in contents(finished).items() if "/" in name}
+    for folder in kills:
+        new = [x for x in folder.glob("small-1*") if chess.load_checkpoint(x).log[0].lr == 0.003]
+        assert new or old.items() <= contents(folder).items()
+        run(folder, second, resume=True)
+        assert contents(folder) == alone
+
+
+@pytest.mark.parametrize("differing", ["recipe", "data", "length", "nothing"])
+def test_after_a_failed_overwrite_either_run_can_be_resumed(
+    run, finished, sample, tmp_path, monkeypatch, differing
+):
+    change = {
+        "recipe": {"recipe": replace(RECIPE, seed=1)},
+        "data": {"data": sample.training[:900]},
+        "length": {"recipe": replace(RECIPE, superbatches=2)},
+        "nothing": {"start_from": finished / "small-4"},
+    }[differing]
+    out = shutil.copytree(finished, tmp_path / "out")
+    with monkeypatch.context() as patch:
+        on_call(patch, tw.Trainer, "step", 3, lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            run(out, overwrite=True, **change)
+    earlier = shutil.copytree(out, tmp_path / "earlier")
+    run(out, resume=True, **change)
+    assert contents(out) == contents(run(tmp_path / "alone", **change).checkpoint.parent)
+    run(earlier, resume=True)
+    assert contents(earlier) == contents(finished)
 
 
 def test_two_runs_cannot_share_a_name_and_a_folder_at_once(run, tmp_path, monkeypatch):

@@ -78,3 +78,56 @@ def test_saving_refuses_what_would_lose_something(tmp_path):
     with pytest.raises(OSError, match="cannot write"):
         nn.save(network(0), tmp_path / "absent" / "x")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("tree", "metadata"),
+    [
+        ({"__metadata__": np.ones(1)}, None),
+        ({"\udc80": np.ones(1)}, None),
+        ({"w": np.ones(1)}, {"step": 3}),
+        ({"w": np.ones(1)}, {3: "step"}),
+    ],
+    ids=["reserved", "surrogate", "value", "key"],
+)
+def test_what_cannot_be_stored_leaves_the_older_file(tmp_path, tree, metadata):
+    nn.save({"old": np.ones(1)}, tmp_path / "x")
+    with pytest.raises(tw.InputError, match="cannot write"):
+        nn.save(tree, tmp_path / "x", metadata)
+    assert list(nn.load_tensors(tmp_path / "x")) == ["old"]
+
+
+def test_a_file_that_would_not_load_replaces_nothing(tmp_path, monkeypatch):
+    nn.save({"old": np.ones(1)}, tmp_path / "x")
+    monkeypatch.setattr(safetensors.numpy, "save_file", lambda _, path, __: path.write_text("cut"))
+    with pytest.raises(OSError, match="cannot write"):
+        nn.save({"new": np.ones(1)}, tmp_path / "x")
+    assert list(nn.load_tensors(tmp_path / "x")) == ["old"]
+
+
+@pytest.mark.parametrize("metadata", [None, {}, {"é": '"\n'}])
+def test_views_and_odd_names_come_back(tmp_path, metadata):
+    base = np.arange(12.0).reshape(3, 4)
+    views = {"": base[::-1, ::2], '"\0é': np.broadcast_to(base[0], (2, 4)), "f": base.T, "b": base}
+    for tree in ({}, views):
+        nn.save(tree, tmp_path / "x", metadata)
+        found = nn.load_tensors(tmp_path / "x")
+        assert {n: x.tolist() for n, x in found.items()} == {n: x.tolist() for n, x in tree.items()}
+
+
+def test_saving_over_a_mapped_file(tmp_path):
+    nn.save({"x": np.float32([1, 2])}, tmp_path / "x")
+    x = nn.load_tensors(tmp_path / "x", mapped=True)["x"]
+    nn.save({"x": x + 1}, tmp_path / "x")
+    assert (x.tolist(), nn.load_tensors(tmp_path / "x")["x"].tolist()) == ([1, 2], [2, 3])
+
+
+def test_the_state_of_a_torch_batch_norm_loads():
+    torch = pytest.importorskip("torch")
+    peer, x = torch.nn.Sequential(torch.nn.BatchNorm1d(3)), torch.arange(12.0).reshape(4, 3) ** 2
+    peer(x)
+    (layer,) = nn.with_tensors([nn.BatchNorm(3)], peer.state_dict())
+    expected = peer.eval()(x).detach().numpy()
+    np.testing.assert_allclose(np.asarray(layer.eval()(x.numpy())), expected, atol=1e-5)
+    with pytest.raises(tw.InputError, match=r"unexpected: '1\.num_batches_tracked'"):
+        nn.with_tensors([layer], peer.state_dict() | {"1.num_batches_tracked": np.array(0)})

@@ -6,12 +6,13 @@ import contextlib
 import hashlib
 import itertools
 import os
-import tempfile
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
 import platformdirs
+
+from tensorweld._files import atomic_path, sweep
 
 _FORMAT = b"tensorweld code 1\n"
 _MOST_BYTES = 256 << 20
@@ -56,19 +57,16 @@ def cached(key: object, make: Callable[[], bytes]) -> bytes:
 
 def _write(path: Path, content: bytes) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    handle, draft = tempfile.mkstemp(".draft", "tensorweld-", path.parent)
-    try:
-        with os.fdopen(handle, "wb") as file:
-            file.write(content)
-        os.replace(draft, path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+    with atomic_path(path, durable=False) as draft:  # the header's digest catches a power cut
+        draft.touch(0o600)
+        draft.write_bytes(content)
     if next(_writes) % _TRIM_EVERY == 0:
         _trim(path.parent)
 
 
 def _trim(place: Path) -> None:
     """Remove the least recently used entries, and nothing that somebody else put there."""
+    sweep(place)
     entries = []
     for path in (*place.glob("[0-9a-f]" * 64 + ".code"), *place.glob("tensorweld-*.draft")):
         with contextlib.suppress(OSError):

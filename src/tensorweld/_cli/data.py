@@ -11,6 +11,7 @@ import typer
 from typer import Argument, Option
 
 from .progress import progress_bar
+from .signals import exit_on_termination
 
 if TYPE_CHECKING:
     from tensorweld.chess import Counts, Dataset, Summary
@@ -50,7 +51,7 @@ def convert(
 
     rules = {"min_ply": min_ply, "min_pieces": min_pieces, "max_eval": max_eval}
     data = _dataset(inputs, format, no_filter, skip_bad, 0, **rules)
-    with progress_bar("converting") as progress:
+    with exit_on_termination(), progress_bar("converting") as progress:
         counts = chess.convert(data, output, to=to, overwrite=overwrite, progress=progress)
     _report(counts, output)
     if to == "bulletformat" and output.suffix.lower() in (".txt", ".epd", ".fen"):
@@ -72,7 +73,7 @@ def shuffle(
     from tensorweld import chess
 
     data = _dataset(inputs, format, no_filter, skip_bad, seed)
-    with progress_bar("shuffling") as progress:
+    with exit_on_termination(), progress_bar("shuffling") as progress:
         counts = chess.shuffle(
             data, output, memory=memory << 20, overwrite=overwrite, progress=progress
         )
@@ -93,7 +94,7 @@ def interleave(
     from tensorweld import chess
 
     data = _dataset(inputs, format, no_filter, skip_bad, seed)
-    with progress_bar("interleaving") as progress:
+    with exit_on_termination(), progress_bar("interleaving") as progress:
         counts = chess.interleave(data, output, overwrite=overwrite, progress=progress)
     _report(counts, output)
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-import shutil
+import os
+import shlex
+import subprocess
 from pathlib import Path
 from typing import Annotated
 
@@ -25,6 +27,7 @@ def demo(
 ) -> None:
     """Train a small chess network on the positions that come with tensorweld."""
     from tensorweld import chess, optim
+    from tensorweld._files import atomic_output
 
     export, drawing = out / "quantised.bin", out / "graph.dot"
     for path in () if any(out.glob("demo-*/checkpoint.json")) else (export, drawing):
@@ -55,8 +58,10 @@ def demo(
             device=device,
             threads=threads,
         )
-    shutil.copyfile(result.checkpoint / export.name, export)
-    drawing.write_text(result.model.graph.dot(), encoding="utf-8")
+    with atomic_output(export) as file:
+        file.write((result.checkpoint / export.name).read_bytes())
+    with atomic_output(drawing) as file:
+        file.write(result.model.graph.dot().encode())
     first, last = result.log[0], result.log[-1]
     print(f"training loss went from {first.loss:.6f} to {last.loss:.6f}")
     print(f"held-out loss went from {first.validation_loss:.6f} to {last.validation_loss:.6f}")
@@ -64,4 +69,5 @@ def demo(
     for name, score in zip(POSITIONS, scores, strict=True):
         print(f"{score:+6d} centipawns: {name}")
     print(f"wrote {export}, {drawing} and {out / 'demo.loss.svg'}")
-    print(f"try: tensorweld eval {export} startpos")
+    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    print("try:", join(["tensorweld", "eval", str(export), "startpos"]))

@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import safetensors.numpy
 
+from tensorweld._files import PathLike, atomic_path
+
 from ._errors import ChessError, DataError
-from ._files import PathLike, atomic_output
 from ._optimiser_state import OptimiserState, save_optimiser_state
 from ._records import Array
 
@@ -63,11 +64,6 @@ class Checkpoint:
 _FACTS = [field.name for field in fields(Checkpoint) if field.name not in ("weights", "state")]
 
 
-def unfinished(folder: Path) -> Path:
-    """The hidden name that a checkpoint has while it is being written or deleted."""
-    return folder.with_name(f".{folder.name}.partial")
-
-
 def save_checkpoint(
     folder: Path, checkpoint: Checkpoint, export: bytes | None, bullet_state: bool = False
 ) -> None:
@@ -76,25 +72,15 @@ def save_checkpoint(
     tensors = {f"{group}/{name}": x for group, xs in groups.items() for name, x in xs.items()}
     index = {name: getattr(checkpoint, name) for name in _FACTS}
     index["version"] = VERSION
-    partial = unfinished(folder)
-    try:
-        partial.mkdir()
-        index["files"] = {TENSORS: _save_tensors(partial / TENSORS, tensors)}
+    with atomic_path(folder, folder=True) as draft:
+        index["files"] = {TENSORS: _save_tensors(draft / TENSORS, tensors)}
         if export is not None:
-            index["files"][EXPORT] = _digest(export)
-            _write(partial / EXPORT, export)
-        _write(partial / INDEX, _encoded(index | {"sha256": _digest(_encoded(index))}))
-        shutil.copymode(partial / INDEX, partial / TENSORS)  # safetensors ignores the umask
+            index["files"][EXPORT] = digest(export)
+            (draft / EXPORT).write_bytes(export)
+        (draft / INDEX).write_bytes(_encoded(index | {"sha256": digest(_encoded(index))}))
+        shutil.copymode(draft / INDEX, draft / TENSORS)  # safetensors ignores the umask
         if bullet_state:
-            save_optimiser_state(partial / "optimiser_state", checkpoint.optimiser_state())
-        _flush_names(partial)
-        partial.rename(folder)
-        _flush_names(folder.parent)
-    except OSError as error:
-        error.filename = os.fspath(folder)
-        raise
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+            save_optimiser_state(draft / "optimiser_state", checkpoint.optimiser_state())
 
 
 def _save_tensors(path: Path, tensors: dict[str, Array]) -> str:
@@ -103,14 +89,8 @@ def _save_tensors(path: Path, tensors: dict[str, Array]) -> str:
         safetensors.numpy.save_file(tensors, path)
     except safetensors.SafetensorError as error:
         raise OSError(errno.EIO, str(error)) from error
-    with path.open("r+b") as file:
-        os.fsync(file.fileno())
+    with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _write(path: Path, data: bytes) -> None:
-    with atomic_output(path) as file:
-        file.write(data)
 
 
 def load_checkpoint(folder: PathLike) -> Checkpoint:
@@ -118,7 +98,7 @@ def load_checkpoint(folder: PathLike) -> Checkpoint:
     folder = Path(folder)
     if not folder.exists():
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(folder))
-    index = _read_index(folder / INDEX)
+    index = read_index(folder / INDEX)
     if (folder / EXPORT).exists() and EXPORT in index["files"]:  # it may have gone to an engine
         _verified(folder / EXPORT, index["files"])
     groups: dict[str, dict[str, Array]] = {}
@@ -130,18 +110,18 @@ def load_checkpoint(folder: PathLike) -> Checkpoint:
     return Checkpoint(groups.pop("weights"), groups, **{name: index[name] for name in _FACTS})
 
 
-def _read_index(path: Path) -> dict[str, Any]:
+def read_index(path: Path) -> dict[str, Any]:
     try:
         index: dict[str, Any] = json.loads(_contents(path))
         version, recorded = index["version"], index.pop("sha256", None)
     except DataError:
         raise
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise DataError(path, "it is cut, or is not a checkpoint's index") from error
-    if version != VERSION:
+    if type(version) is int and version != VERSION:
         # Not a DataError, which would have a resumed run pass over it as damaged.
         raise ChessError(f"{path} has format version {version}, not {VERSION}; upgrade tensorweld")
-    if recorded != _digest(_encoded(index)):
+    if recorded != digest(_encoded(index)):
         raise DataError(path, "its checksum is wrong: it was edited or damaged")
     return index
 
@@ -155,26 +135,14 @@ def _contents(path: Path) -> bytes:
 
 def _verified(path: Path, digests: Mapping[str, str]) -> bytes:
     data = _contents(path)
-    if _digest(data) != digests[path.name]:
+    if digest(data) != digests[path.name]:
         raise DataError(path, "its checksum is wrong: it is cut or damaged")
     return data
 
 
-def _digest(data: bytes) -> str:
+def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
 def _encoded(index: Mapping[str, Any]) -> bytes:
     return json.dumps(index, indent=1, sort_keys=True).encode() + b"\n"
-
-
-def _flush_names(folder: Path) -> None:
-    """Make a folder's entries outlast a power cut, where the system has a way to ask for that."""
-    try:
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-    except OSError:
-        pass

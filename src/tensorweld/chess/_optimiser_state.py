@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import math
-import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
+from tensorweld._files import PathLike, atomic_path
+
 from ._errors import ChessError, DataError
-from ._files import PathLike, atomic_output, partial_name
 from ._records import Array
 
 PARTS = ("weights", "momentum", "velocity", "slow")
@@ -46,7 +47,7 @@ def load_optimiser_state(folder: PathLike, shapes: Shapes | None = None) -> Opti
     if bool(state.momentum) != bool(state.velocity):
         raise DataError(folder, "one of momentum.bin and velocity.bin is missing")
     if (path := folder / "step.txt").exists():
-        state.steps = _read_steps(path)
+        state.steps = _read_steps(path, weights)
     return state
 
 
@@ -66,16 +67,10 @@ def save_optimiser_state(folder: PathLike, state: OptimiserState) -> None:
         files[f"{part}.bin"] = b"".join(_encode(name, tensors[name]) for name in sorted(tensors))
     if state.steps:
         files["step.txt"] = "".join(f"{n},{t}\n" for n, t in sorted(state.steps.items())).encode()
-    partial = partial_name(folder)
-    try:
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_path(folder, folder=True) as draft:
         for name, data in files.items():
-            with atomic_output(partial / name) as file:
-                file.write(data)
-        if folder.exists():
-            folder.rmdir()
-        partial.rename(folder)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+            (draft / name).write_bytes(data)
 
 
 def _sizes(tensors: Mapping[str, Array]) -> dict[str, int]:
@@ -122,12 +117,21 @@ def _reshaped(path: Path, tensors: dict[str, Array], shapes: Shapes) -> dict[str
     return {name: tensors[name].reshape(shape) for name, shape in shapes.items()}
 
 
-def _read_steps(path: Path) -> dict[str, int]:
-    steps = {}
-    for number, line in enumerate(path.read_text("utf-8-sig", "replace").splitlines(), 1):
-        name, _, step = line.strip().rpartition(",")
-        if name and step.strip().isdecimal():
-            steps[name.strip()] = int(step)
-        elif line.strip():
-            raise DataError(path, f"expected name,step but found {line!r}", line=number)
+def _read_steps(path: Path, tensors: Mapping[str, Array]) -> dict[str, int]:
+    data, steps = path.read_bytes(), {}
+    text = data.decode(json.detect_encoding(data), "replace")
+    for number, line in enumerate(text.splitlines(), 1):
+        name, _, step = (part.strip() for part in line.rpartition(","))
+        if not (name or step):
+            continue
+        if not (name and step.isdecimal() and len(step) < 20):
+            raise DataError(path, f"expected name,step but found {line[:80]!r}", line=number)
+        if name in steps:
+            raise DataError(path, f"{name} is given twice", line=number)
+        if name not in tensors:
+            cause = f"{name[:80]!r} is not one of the tensors, {', '.join(tensors)}"
+            raise DataError(path, cause, line=number)
+        steps[name] = int(step)
+    if not steps:
+        raise DataError(path, "the file is empty")
     return steps

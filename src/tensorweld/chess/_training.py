@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import math
 import signal
 import threading
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._checkpoints import INDEX, Checkpoint, LogRow, load_checkpoint, save_checkpoint
+from ._checkpoints import INDEX, Checkpoint, LogRow, load_checkpoint
 from ._display import Display
 from ._errors import ChessError, DivergedError, QuantisationError, TrainingWarning
 from ._export import quantise, warn_of_overflow
@@ -26,6 +27,7 @@ from ._recipe import Model, Recipe, Timetable, describe_defaults, describe_run
 from ._records import Array
 from ._run_folder import RunFolder
 from ._stream import Stream
+from ._without_results import check_wdl, checked_for_results
 
 
 class TrainingResult(NamedTuple):
@@ -61,7 +63,7 @@ def train(
         validation: positions whose loss is measured after each superbatch.
         start_from: a checkpoint, ours or bullet's, whose weights and moments a new run starts with.
         resume: go on from the newest whole checkpoint in `out`, if there is one.
-        overwrite: delete the checkpoints of an earlier run of this name.
+        overwrite: replace an earlier run of this name, once this one has a whole checkpoint.
         bullet_state: put bullet's `optimiser_state` in each checkpoint as well.
         quiet: print nothing.
         comm: an mpi4py communicator whose ranks share each batch. Rank 0 prints and saves.
@@ -81,7 +83,11 @@ def train(
                 f"{folder.checkpoint(earlier[0])} is from an earlier run; continue it with "
                 "--resume, replace it with --overwrite, or choose another folder with --out"
             )
-        if resume and (newest := ranks.on_first(folder.newest)):
+        newest = ranks.on_first(folder.newest) if resume else None
+        if newest and ranks.on_first(run.was_to_replace, newest[1]):
+            run.display.say(f"{newest[0]} is from the run that this one is to replace")
+            newest, overwrite = None, True
+        if newest:
             run.restore(*newest)
             del newest
         elif start_from is not None:
@@ -103,9 +109,10 @@ class _Run:
         bullet_state: bool,
         quiet: bool,
     ) -> None:
-        self.network, self.recipe, self.model, self.data = network, recipe, model, data
+        self.network, self.recipe, self.model = network, recipe, model
         self.folder, self.bullet_state, self.ranks = folder, bullet_state, model.trainer.ranks
         self.timetable = Timetable(recipe, data)
+        self.data = checked_for_results(data, network, recipe, self.timetable)
         self.display = Display(self.timetable, recipe.batch_size, quiet or self.ranks.rank > 0)
         self.settings = describe_run(network, recipe, self.timetable) | {"validation": "None"}
         self.settings |= {f"shape of {n}": str(x) for n, x in model.graph.weight_shapes.items()}
@@ -116,10 +123,21 @@ class _Run:
         self.saved: Path | None = None
 
     def hold_out(self, data: Dataset) -> None:
+        data = checked_for_results(data, self.network, self.recipe, self.timetable)
         with Stream(data, self.recipe.validation_size, buffer_size=0, loop=False) as stream:
             self.held_out = records = next(stream)
         digest = hashlib.sha256(records.tobytes()).hexdigest()[:12]
         self.settings["validation"] = f"{len(records):,} positions with hash {digest}"
+
+    def was_to_replace(self, earlier: Checkpoint) -> bool:
+        """Whether this is a run that stopped before it could take the place of `earlier`'s."""
+        if (successor := self.folder.successor()) is None:
+            return False
+        with Stream(self.data, 1, buffer_size=self.recipe.buffer_size) as stream:
+            own = _identity(self.settings, stream.position)
+        if own == successor or own == _identity(earlier.settings, earlier.position):
+            return own == successor
+        return not _changes(successor, own)
 
     def restore(self, path: Path, checkpoint: Checkpoint) -> None:
         usual = {n: x for n, x in describe_defaults(self.recipe).items() if n in self.settings}
@@ -133,11 +151,16 @@ class _Run:
         size, buffer_size = self.recipe.batch_size, self.recipe.buffer_size
         with Stream(self.data, size, buffer_size=buffer_size, position=self.position) as stream:
             self.ranks.require_same(self.settings | stream.position["settings"])
+            if replacing:
+                identity = _identity(self.settings, stream.position)
+                self.ranks.on_first(self.folder.begin_replacing, identity)
+            else:
+                self.ranks.on_first(self.folder.stop_replacing, self.log)
             if self.steps == self.timetable.steps:
                 self.display.say(f"{self.saved} has finished already; there is nothing to do")
             else:
                 self.ranks.on_first(self._announce)
-                self._train(stream, replacing)
+                self._train(stream)
                 self.display.say(str(stream.counts))
         self.ranks.on_first(self.folder.remove_interruptions, before=(self.timetable.last, 0))
         return self.folder.checkpoint((self.timetable.last, 0))
@@ -162,20 +185,22 @@ class _Run:
         limits = {name: optimiser.for_tensor(name).weight_limits for name in shapes}
         warn_of_overflow(blanks, self.network.save_list, limits)
 
-    def _train(self, stream: Stream, replacing: bool) -> None:
+    def _train(self, stream: Stream) -> None:
         first = self.steps
+        self._await_batch(stream)  # with nothing to save yet, Ctrl-C need not be put off
+        self.display.filled()
         with _interruptions() as interrupted:
             while self.steps < self.timetable.steps:
                 self._step(stream)
-                if self.steps == first + 1:  # compiled, and the data and settings have worked
+                if self.steps == first + 1:  # compiling is over
                     self.display.start_clock(self.steps, stream.waited)
-                    earlier = self.ranks.on_first(self.folder.places) if replacing else []
-                    self.ranks.on_first(self.folder.remove, earlier)
                 done, batch = divmod(self.steps, self.timetable.batches)
                 if batch:
                     self.display.batch(self.steps, stream.waited, self.loss_sum / batch)
                 else:
                     self._end_superbatch(stream)
+                if self.steps < self.timetable.steps:
+                    self._await_batch(stream, interrupted.is_set)
                 asked = self.ranks.total(interrupted.is_set())  # a signal may reach only one rank
                 stopping = asked and self.steps < self.timetable.steps
                 due = done % self.recipe.save_every == 0 or done == self.timetable.last
@@ -187,8 +212,15 @@ class _Run:
                 if not batch:
                     self.display.start_clock(self.steps, stream.waited)
 
+    def _await_batch(self, stream: Stream, give_up: Callable[[], bool] = lambda: False) -> None:
+        before = stream.waited
+        while not give_up() and not stream._wait():
+            if size := self.recipe.buffer_size:
+                self.display.filling(stream._loader.filled, size, stream.waited - before)
+
     def _step(self, stream: Stream) -> None:
         lr, wdl = self.timetable.at(self.steps)
+        check_wdl(self.data, wdl)
         records = next(stream)
         share = self.model.batch(records[self.ranks.share(len(records))], wdl)
         loss = self.model.trainer.step_share(share, lr, len(records))
@@ -229,9 +261,7 @@ class _Run:
         except QuantisationError as error:
             _warn(f"{error}; {path} has the float weights, but no quantised.bin")
         facts = trainer.steps, self.steps, self.loss_sum, self.log, self.settings, stream.position
-        self.folder.make_way(path)
-        save_checkpoint(path, Checkpoint(weights, state, *facts), export, self.bullet_state)
-        self.folder.remove_interruptions(before=place)
+        self.folder.save(place, Checkpoint(weights, state, *facts), export, self.bullet_state)
         self.display.say(f"saved {path}")
         return path
 
@@ -252,10 +282,21 @@ def _warn(message: str) -> None:
     warnings.warn(message, TrainingWarning, stacklevel=2)
 
 
-def _refuse_changes(path: Path, before: Mapping[str, str], now: Mapping[str, str]) -> None:
+def _identity(settings: Mapping[str, str], position: Mapping[str, Any]) -> dict[str, str]:
+    """All that tells one run from another."""
+    return {**settings, "data": json.dumps(position["settings"], sort_keys=True)}
+
+
+def _changes(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    """The settings that differ, but for a later last superbatch."""
     changed = [name for name in {**now, **before} if before.get(name) != now.get(name)]
     if int(now["superbatches"]) > int(before["superbatches"]):
         changed.remove("superbatches")
+    return changed
+
+
+def _refuse_changes(path: Path, before: Mapping[str, str], now: Mapping[str, str]) -> None:
+    changed = _changes(before, now)
     causes = [name for name in changed if not name.startswith("shape of ")] or changed
     if causes:
         changes = (

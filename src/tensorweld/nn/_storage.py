@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 import os
-import uuid
+import re
+import reprlib
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,6 +15,7 @@ from tensorweld import _ops as ops
 from tensorweld._core import dtypes
 from tensorweld._core.dtypes import Array
 from tensorweld._core.errors import DTypeError, InputError
+from tensorweld._files import atomic_path, open_replaceable
 from tensorweld._functional import trees
 from tensorweld._tensor.creation import asarray
 from tensorweld._tensor.evaluation import materialise
@@ -28,6 +29,7 @@ _DTYPES |= {f"F{bits}": f"float{bits}" for bits in (16, 32, 64)}
 _DTYPES |= {f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)}
 _DTYPES |= {f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)}
 _MOST_NAMED = 8
+_METADATA = "__metadata__"
 
 
 def named_tensors(tree: Any) -> dict[str, Tensor]:
@@ -40,10 +42,13 @@ def with_tensors(like: _Tree, tensors: Mapping[str, Any], *, keep_dtypes: bool =
     """A tree like `like` that holds `tensors`, which are named as by `named_tensors`.
 
     Each takes the dtype and the device of the leaf that it replaces; with `keep_dtypes`, only the
-    device. A tensor that is missing, extra or misshapen raises `InputError`.
+    device. A tensor that is missing, extra or misshapen raises `InputError`. The count of
+    batches that torch keeps beside running statistics is passed over.
     """
     wanted = named_tensors(like)
-    given = {name: asarray(value) for name, value in tensors.items()}
+    statistics = (name for name in wanted if name.rpartition(".")[2] == "running_mean")
+    counts = {name.removesuffix("running_mean") + "num_batches_tracked" for name in statistics}
+    given = {n: asarray(x) for n, x in tensors.items() if n in wanted or n not in counts}
     pairs = [(name, given[name], old) for name, old in wanted.items() if name in given]
     faults = {
         "missing": [repr(name) for name in wanted if name not in given],
@@ -77,21 +82,36 @@ def _listed(names: Sequence[str]) -> str:
 def save(
     tree: Any, path: str | os.PathLike[str], metadata: Mapping[str, str] | None = None
 ) -> None:
-    """Write the `named_tensors` of `tree` as safetensors. An older file is replaced at once."""
-    from safetensors import SafetensorError
+    """Write the `named_tensors` of `tree` as safetensors.
+
+    An older file is replaced at once, and only by one that loads.
+    """
+    from safetensors import SafetensorError, safe_open
     from safetensors.numpy import save_file
 
-    tensors, target = named_tensors(tree), Path(path).resolve()
+    tensors, notes = named_tensors(tree), dict(metadata or {})
+    if _METADATA in tensors:
+        raise InputError(f"cannot write {path}: safetensors reserves the name {_METADATA!r}")
+    for text in (*tensors, *notes, *notes.values()):
+        if not isinstance(text, str) or re.search("[\ud800-\udfff]", text):
+            raise InputError(
+                f"cannot write {path}: names and metadata must be text that UTF-8 can hold, "
+                f"not {reprlib.repr(text)}"
+            )
     values = (np.asarray(array, order="C") for array in materialise(list(tensors.values())))
     arrays = dict(zip(tensors, values, strict=True))
-    partial = target.with_name(f".{target.name}.{uuid.uuid4().hex}")
     try:
-        save_file(arrays, partial, None if metadata is None else dict(metadata))
-        partial.replace(target)
+        with atomic_path(path) as draft:
+            save_file(arrays, draft, notes or None)
+            # Some versions write what they refuse to read, such as a header that is too long.
+            with safe_open(os.fspath(draft), "numpy"):
+                pass
     except SafetensorError as error:
         raise OSError(f"cannot write {path}: {error}") from None
-    finally:
-        partial.unlink(missing_ok=True)
+    except OSError as error:
+        if error.strerror:
+            error.strerror = f"cannot write it: {error.strerror}"
+        raise
 
 
 def load(like: _Tree, path: str | os.PathLike[str], *, keep_dtypes: bool = False) -> _Tree:
@@ -111,7 +131,7 @@ def load_tensors(path: str | os.PathLike[str], *, mapped: bool = False) -> dict[
     """
     from safetensors import SafetensorError, safe_open
 
-    with open(path, "rb") as file:
+    with open_replaceable(path) as file:
         try:
             # The library checks the file, but it can only copy tensors out of it.
             with safe_open(os.fspath(path), "numpy"):
@@ -120,7 +140,7 @@ def load_tensors(path: str | os.PathLike[str], *, mapped: bool = False) -> dict[
             raise InputError(f"{path} is not a whole safetensors file: {error}") from None
         header = json.loads(file.read(length))
         contents = np.asarray(np.memmap(file, np.uint8, "r"))[8 + length :]
-    header.pop("__metadata__", None)
+    header.pop(_METADATA, None)
     tensors = {}
     for name, entry in header.items():
         array = _viewed(contents, entry, f"{path}: tensor {name!r}")
