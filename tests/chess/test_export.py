@@ -141,6 +141,44 @@ def test_a_network_of_the_wrong_size_is_refused(write):
             QuantisedNetwork(write(content), **options)
 
 
+def filled(hidden, buckets=1, kings=1):
+    shapes = {"l0w": (768 * kings, hidden), "l0b": hidden, "l1w": (2 * hidden, buckets)}
+    weights = {name: np.ones(shape, "f4") for name, shape in (shapes | {"l1b": buckets}).items()}
+    return quantise(weights, chess.standard_save_list())
+
+
+@pytest.mark.parametrize("hidden", [16, 32, 64, 120, 128, 192, 256, 384, 512, 768, 1024, 1536])
+def test_usual_shapes_are_inferred(write, hidden):
+    plain = filled(hidden)
+    body = plain[: 1542 * hidden + 2]
+    zeros = body.ljust(len(plain), b"\0")
+    for data, buckets in [(plain, 1), (body, 1), (zeros, 1), (filled(hidden, 8), 8)]:
+        net = QuantisedNetwork(write(data))
+        assert (net.hidden, net.buckets) == (hidden, buckets)
+
+
+def test_a_length_that_another_layout_fits_is_refused(write):
+    with pytest.raises(DataError, match=r"hidden 3797 with 4 .* hidden 384 .* 10 king buckets"):
+        QuantisedNetwork(write(filled(384, kings=10)))
+    with pytest.raises(DataError, match=r"hidden 129 with 1 .* hidden 128 with 4"):
+        QuantisedNetwork(write(filled(128, 4)))
+    assert QuantisedNetwork(write(filled(128, 4)), buckets=4).hidden == 128
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
+def test_steps_as_an_editor_saves_them(tmp_path, encoding):
+    chess.save_optimiser_state(tmp_path, OptimiserState({"a": np.ones(1), "b": np.ones(1)}))
+    (tmp_path / "step.txt").write_bytes("a, 7\r\n\r\nb,8".encode(encoding))
+    assert chess.load_optimiser_state(tmp_path).steps == {"a": 7, "b": 8}
+    for text in ("a,7\nb,1,000", "a,7\na,8"):
+        (tmp_path / "step.txt").write_bytes(text.encode(encoding))
+        with pytest.raises(DataError, match="line 2"):
+            chess.load_optimiser_state(tmp_path)
+    (tmp_path / "step.txt").write_bytes("".encode(encoding))
+    with pytest.raises(DataError, match="empty"):
+        chess.load_optimiser_state(tmp_path)
+
+
 def test_optimiser_state_round_trip(tmp_path):
     weights = network()
     parts = [{name: w * factor for name, w in weights.items()} for factor in (1, 2, 3, 4)]

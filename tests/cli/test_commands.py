@@ -1,3 +1,5 @@
+import os
+import signal
 import subprocess
 import sys
 
@@ -68,8 +70,12 @@ def test_eval(run):
     shapes = {"l0w": (768, 8), "l0b": (8,), "l1w": (16, 1)}
     weights = {name: np.zeros(shape) for name, shape in shapes.items()} | {"l1b": np.array([-0.5])}
     chess.save_quantised("run/quantised.bin", weights, chess.standard_save_list())
-    assert run("eval run/quantised.bin", FEN) == (0, "-200\n", "")
-    assert run(f"eval run {FEN} startpos --scale 100") == (0, "-50\n-50\n", "")
+    code, out, err = run("eval run/quantised.bin", FEN)
+    assert (code, out, err.count("\n")) == (0, "-200\n", 1)
+    assert "inferred --hidden 8 --buckets 1" in err
+    assert "assumed --activation screlu --qa 255 --qb 64 --scale 400" in err
+    given = "--scale 100 --hidden 8 --buckets 1"
+    assert run(f"eval run {FEN} startpos {given}") == (0, "-50\n-50\n", "")
     assert "one king" in run("eval run", "8/8/8/8/8/8/8/8 w")[2]
 
 
@@ -93,6 +99,19 @@ def test_bad_input_gives_one_line(run, tmp_path, command, message):
     assert err.startswith("error: ")
     assert message in err
     assert {path.name for path in tmp_path.iterdir()} == {"good.txt", "bad.txt"}
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows ends a process without asking")
+@pytest.mark.parametrize("command", ["convert", "shuffle", "interleave"])
+def test_sigterm_cleans_up(run, tmp_path, monkeypatch, command):
+    def terminate(_):
+        assert signal.getsignal(signal.SIGTERM) != signal.SIG_DFL
+        signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(os, "fsync", terminate)
+    assert run(f"data {command} good.txt out.bf")[0] == 143
+    assert {path.name for path in tmp_path.iterdir()} == {"good.txt", "bad.txt"}
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 
 
 def test_messages():

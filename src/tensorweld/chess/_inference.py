@@ -7,23 +7,22 @@ from pathlib import Path
 
 import numpy as np
 
-from ._errors import ChessError, DataError
-from ._export import padding
+from ._errors import ChessError
 from ._fen import from_fens
 from ._files import PathLike
+from ._layouts import INPUTS, find_layout
 from ._records import THEIRS, Array, as_records, piece_count, to_boards
 from ._validity import CAUSES, fault_codes
 
-INPUTS = 768
 ACTIVATIONS = ("screlu", "crelu")
-USUAL_BUCKETS = (1, 2, 4, 8, 16, 32)
 
 
 class QuantisedNetwork:
     """A `quantised.bin` in the layout of `standard_save_list`.
 
     `hidden` and `buckets` (output buckets by material) are worked out from the file's length and
-    padding unless given. The file records none of the other settings.
+    padding unless given, and a file that another layout fits as well is refused. The file records
+    none of the other settings.
     """
 
     def __init__(
@@ -44,9 +43,10 @@ class QuantisedNetwork:
             if value is not None and not 1 <= value <= 32_767:
                 raise ChessError(f"{name} must be from 1 to 32767, not {value}")
         data = Path(path).read_bytes()
-        self.hidden, self.buckets = hidden, buckets = _layout(path, data, hidden, buckets)
+        layout = find_layout(path, data, hidden, buckets)
+        self.hidden, self.buckets = hidden, buckets = layout.hidden, layout.buckets
         self.activation, self.qa, self.qb, self.scale = activation, qa, qb, scale
-        values = np.frombuffer(data, "<i2", _value_count(hidden, buckets))
+        values = np.frombuffer(data, "<i2", layout.size // 2)
         table, self._bias, output, self._output_bias = np.split(
             values, np.cumsum([INPUTS * hidden, hidden, 2 * hidden * buckets])
         )
@@ -93,34 +93,3 @@ def _divide(numerator: Array, denominator: int) -> Array:
     """Division as C and Rust do it, towards zero."""
     quotient: Array = (numerator - np.fmod(numerator, denominator)) // denominator
     return quotient
-
-
-def _value_count(hidden: int, buckets: int) -> int:
-    return (INPUTS + 1) * hidden + buckets * (2 * hidden + 1)
-
-
-def _layout(
-    path: PathLike, data: bytes, hidden: int | None, buckets: int | None
-) -> tuple[int, int]:
-    """The hidden size and bucket count that account for every byte of the file."""
-    if not data:
-        raise DataError(path, "the file is empty")
-    fits = []
-    for count in [buckets] if buckets else USUAL_BUCKETS:
-        width = hidden or (len(data) // 2 - count) // (INPUTS + 1 + 2 * count)
-        size = 2 * _value_count(width, count)
-        fillers = [padding(size)]
-        if count == (buckets or 1):  # older exports pad with zeros, too weak a sign to guess from
-            fillers += [bytes(len(padding(size))), b""]
-        if width > 0 and size <= len(data) and data[size:] in fillers:
-            fits.append((width, count))
-    if len(fits) > 1:
-        choices = " or ".join(f"hidden {width} with {count} buckets" for width, count in fits)
-        raise DataError(path, f"the length fits {choices}; say which")
-    if not fits:
-        raise DataError(
-            path,
-            f"{len(data):,} bytes is not the size of an i16 (768→{hidden or 'N'})×2→{buckets or 1} "
-            "network: the file is cut, or has king buckets, more layers or other sizes",
-        )
-    return fits[0]
