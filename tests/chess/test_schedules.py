@@ -28,8 +28,19 @@ def test_values_at_the_second_batch_of_four_superbatches(text, expected):
 @pytest.mark.parametrize(
     "text",
     ["", "fast", "-1", "0,001", "1e999", "'1'x", "Cosine(1, 0)", "Step(1, 0.5)", "Step(1, 0.5, 0)",
-     "Drop(1, 0.1, 2.5)", "print(1)", "1 + 1", "None", "True", "Step(*[1, 1, 1])"],
+     "Drop(1, 0.1, 2.5)", "print(1)", "1 + 1", "None", "True", "Step(*[1, 1, 1])",
+     "Drop(1, 0.1, drop=2, drop=3)", "9" * 400, "-" * 15_000 + "1", "1+" * 9000 + "1"],
+    ids=lambda text: text[:20],
 )  # fmt: skip
 def test_nonsense_is_refused(text):
     with pytest.raises(ChessError, match="expected a number"):
         schedules.parse(text)
+
+
+def test_the_limits_of_length_and_depth():
+    deepest = "Warmup(" * 100 + "1" + ", 1)" * 100
+    assert schedules.parse(str(schedules.parse(deepest)))(schedules.Moment(1, 0, 1, 1)) == 1
+    for text in (f"Warmup({deepest}, 1)", "-" * 100_000 + "1"):
+        with pytest.raises(ChessError, match="at most 20,000 characters") as caught:
+            schedules.parse(text)
+        assert len(str(caught.value)) < 200

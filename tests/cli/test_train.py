@@ -79,6 +79,47 @@ def test_eval_uses_the_activation_and_scale_of_the_checkpoint(run):
     assert int(run(f"eval {export} {fen} --activation screlu --scale 400")[1]) == usual
 
 
+@pytest.mark.parametrize("file", ["quantised.bin", "checkpoint.json", "tensors.safetensors"])
+def test_eval_refuses_a_damaged_checkpoint(run, file):
+    run(f"train games.bf {TINY} --activation crelu")
+    assert run("eval checkpoints/small-2 startpos")[::2] == (0, "")
+    path = Path("checkpoints/small-2", file)
+    data = path.read_bytes()
+    path.write_bytes(data.replace(b'"crelu', b'"screlu') if "json" in file else data[::-1])
+    code, out, errors = run("eval checkpoints/small-2 startpos")
+    assert (code, out) == (1, "")
+    assert f"{file}: its checksum is wrong" in errors
+
+
+@pytest.mark.parametrize(
+    ("design", "message"),
+    [
+        ({"features": chess.king_buckets([0] * 32, mirrored=True)}, "king buckets"),
+        ({"buckets": chess.OutputBuckets(2, lambda board: board.king % 2)}, "not by material"),
+        ({"layers": (4,)}, "more layers"),
+        ({"three_way": True}, "three outputs"),
+        ({"qa": 181}, "warning: net-1/quantised.bin is not its checkpoint's weights"),
+        ({"buckets": chess.material_count(3), "factorised": True}, None),
+    ],
+)
+def test_eval_knows_the_design_from_the_checkpoint(run, records, design, message):
+    recipe = chess.Recipe(superbatches=1, batches=1, batch_size=8)
+    chess.train(chess.perspective_network("net", 8, **design), records, ".", recipe, quiet=True)
+    code, _, errors = run("eval net-1 startpos")
+    assert message in errors.replace(os.sep, "/") if message else (code, errors) == (0, "")
+    if "qa" in design:
+        assert run("eval net-1 startpos --qa 181")[::2] == (0, "")
+
+
+def test_numbers_and_paths_as_people_write_them(run):
+    text = "data = 'games.bf'\nhidden = 8.0\nbatches = 1\nbatch_size = 1e2\nsuperbatches = 1\n"
+    Path("run.toml").write_text(text + "eval_scale = 300\roptimiser = 'Ranger'\nlr = 1.0")
+    assert run("train run.toml")[0] == 0
+    settings = chess.load_checkpoint("checkpoints/small-1").settings
+    names = "hidden", "batch_size", "eval_scale", "optimiser", "lr"
+    assert [settings[name] for name in names] == ["8", "100", "300.0", "Ranger", "1.0"]
+
+
 def test_resuming_with_nothing_to_resume_says_so(run):
     assert "no checkpoint of small; starting afresh" in run(f"train games.bf {TINY} --resume")[1]
     assert "afresh" not in run(f"train games.bf {TINY} --resume")[1]
@@ -90,7 +131,7 @@ def test_a_book_trains_on_results_alone(run):
     assert run(f"train book.epd {TINY} --wdl 0.5 --overwrite")[2].startswith("warning: a book")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 def test_a_file_of_settings_under_flags(run, records, encoding):
     Path("settings/run.toml").write_text(SETTINGS, encoding, newline="\r\n")
     code, out, _ = run("train settings/run.toml --superbatches 3")
@@ -115,10 +156,19 @@ def test_a_file_of_settings_under_flags(run, records, encoding):
         ("[0.8, 0.9]", "0.8", "optimiser.betas must be a list of numbers"),
         ('"runs"', r'"new\top"', "single quotes"),
         ("radam", "sgd", "no optimiser 'sgd'"),
+        ("[0.8, 0.9]", "[0.8, true]", "optimiser.betas must be a list of numbers"),
+        ("hidden = 8", "hidden = 8.5", "hidden must be a whole number"),
+        ("hidden = 8", "hidden = 8\x0c", r"'hidden = 8\x0c'"),
+        ('"runs"', "3", "out must be a path"),
+        ("wdl = 1", "wdl = 1  # größer", "line 9 is not UTF-8 text; save the file as UTF-8"),
+        ("hidden = 8", "hidden = " + "[" * 5000 + "]" * 5000, "nested more than 32"),
+        ("hidden", "a." * 100_000 + "a", "nested more than 32"),
+        ("relative", " " * (4 << 20), "at most 4 MiB"),
     ],
+    ids=lambda text: text[:20],
 )
 def test_mistakes_in_the_file_are_named(run, old, new, message):
-    Path("settings/run.toml").write_text(SETTINGS.replace(old, new))
+    Path("settings/run.toml").write_text(SETTINGS.replace(old, new), "cp1252")
     code, _, errors = run("train settings/run.toml")
     assert (code, errors.count("\n")) == (1, 1)
     assert "run.toml" in errors
@@ -137,6 +187,11 @@ def test_mistakes_in_the_file_are_named(run, old, new, message):
         ("games.bf --net deep --hidden 7", "even"),
         ("games.bf --name ../up", "file names"),
         ("games.bf --batch-size 0", "batch_size"),
+        (f"games.bf --hidden {10**30}", "hidden, and each"),
+        (f"games.bf --superbatches {10**30}", "superbatches may be at most"),
+        (f"games.bf --batch-size {10**30}", "batch_size may be at most"),
+        (f"games.bf --buffer-size {10**30}", "buffer_size may be at most"),
+        ("games.bf --eval-scale 1e-300", "eval_scale"),
         ("games.bf --lr quick", "lr: cannot read 'quick'"),
         ("games.bf --wdl Linear(0,2)", "wdl must be from 0 to 1"),
         ("games.bf --device tpu", "tpu"),

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import difflib
 import json
+import os
+import re
+import reprlib
 import tomllib
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,10 +14,18 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
+import msgspec
+
 from tensorweld import chess, optim
+from tensorweld.chess import ChessError
 
 from .train import train
 
+MOST_BYTES, DEEPEST = 4 << 20, 32
+# tomllib's time and memory grow with the square of a dotted key's length.
+_DEEP_KEY = re.compile(
+    rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{DEEPEST}}}"""
+)
 _NOUNS = {
     bool: "true or false",
     int: "a whole number",
@@ -24,6 +35,7 @@ _NOUNS = {
     tuple: "a list of numbers",
     list: "a list of paths",
     dict: "a table",
+    Mapping: "a table",
 }
 _FLAGS = {
     name: hint
@@ -52,9 +64,8 @@ def gathered(flags: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _read(path: Path, kind: str | None) -> dict[str, Any]:
-    data, folder = path.read_bytes(), path.parent
-    text = data.decode(json.detect_encoding(data))  # it knows UTF-16 and byte-order marks
-    settings = _table(tomllib.loads(text), _KEYS, folder)
+    folder = path.parent
+    settings = _table(_parsed(path), _KEYS, folder)
     if "filter" in settings:
         hints = get_type_hints(chess.Filter)
         settings["filter"] = _table(settings["filter"], hints, folder, "filter.")
@@ -63,9 +74,35 @@ def _read(path: Path, kind: str | None) -> dict[str, Any]:
     return settings | {"optimiser": _optimiser(table | ({"kind": kind} if kind else {}), folder)}
 
 
+def _parsed(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        data = file.read(MOST_BYTES + 1)
+    if len(data) > MOST_BYTES:
+        raise ValueError(f"a file of settings may hold at most {MOST_BYTES >> 20} MiB")
+    try:
+        text = data.decode(json.detect_encoding(data))  # it knows UTF-16, UTF-32 and their marks
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
+        raise ValueError(
+            f"line {line} is not {error.encoding.upper()} text; save the file as UTF-8"
+        ) from None
+    lines = re.split("\r\n?|\n", text)
+    try:
+        if not _DEEP_KEY.search(text):
+            return tomllib.loads("\n".join(lines))
+    except tomllib.TOMLDecodeError as error:
+        # The line as Python writes it shows what an editor hides, such as a no-break space.
+        if place := re.search(r"at line (\d+), column \d+\)$", str(error)):
+            raise ValueError(f"{error}: {lines[int(place[1]) - 1][:80]!r}") from None
+        raise
+    except RecursionError:
+        pass
+    raise ValueError(f"its lists or tables are nested more than {DEEPEST} deep")
+
+
 def _optimiser(table: dict[str, Any], folder: Path) -> optim.Optimiser:
-    kind = table.pop("kind", "adamw")
-    if (usual := chess.OPTIMISERS.get(str(kind).lower())) is None:
+    kind = _value("optimiser.kind", table.pop("kind", "adamw"), str, folder)
+    if (usual := chess.OPTIMISERS.get(kind.lower())) is None:
         raise ValueError(
             f"there is no optimiser {kind!r}; choose from {', '.join(chess.OPTIMISERS)}"
         )
@@ -86,9 +123,9 @@ def _table(
     for key, value in table.items():
         name = key.replace("-", "_")  # as the flags are spelt
         if name not in hints:
-            close = difflib.get_close_matches(name.lower(), list(hints), 1)
+            close = difflib.get_close_matches(name[:80].lower(), list(hints), 1)
             hint = f"did you mean {close[0]!r}?" if close else f"the keys are {', '.join(hints)}"
-            raise ValueError(f"unknown key {prefix + key!r}; {hint}")
+            raise ValueError(f"unknown key {prefix + key[:80]!r}; {hint}")
         if name in settings:
             raise ValueError(f"{prefix + name} is given twice")
         settings[name] = _value(prefix + key, value, hints[name], folder)
@@ -97,21 +134,29 @@ def _table(
 
 def _value(key: str, value: Any, hint: Any, folder: Path) -> Any:
     """`value` as the type that `hint` names. Paths are relative to `folder`."""
-    options = get_args(hint) if isinstance(hint, UnionType) else (hint,)
-    kinds = [str if get_origin(x) is Literal else get_origin(x) or x for x in options]
-    if type(value) is list and tuple in kinds:
-        return tuple(_value(f"each of {key}", x, float, folder) for x in value)
-    if type(value) in (list, str) and list in kinds:
-        return [_value(key, x, Path, folder) for x in ([value] if type(value) is str else value)]
-    if type(value) is str and Path in kinds:
-        if not value.isprintable():
-            raise ValueError(f"{key} is {value!r}; put a path with backslashes in 'single quotes'")
-        return folder / Path(value).expanduser()
-    if type(value) is int and float in kinds:
-        return float(value)
-    if type(value) is float and int in kinds and value.is_integer():
-        return int(value)
-    if type(value) in kinds:
-        return value
-    expected = " or ".join(_NOUNS[kind] for kind in kinds if kind in _NOUNS)
-    raise ValueError(f"{key} must be {expected}, not {value!r}")
+
+    def path(_: type, text: str) -> Path:
+        if not msgspec.convert(text, str).isprintable():
+            raise ChessError(f"{key} is {text!r}; put a path with backslashes in 'single quotes'")
+        return folder / os.path.expanduser(text)
+
+    # Two liberties: one path may stand for a list of them, and 1e6 for a whole number.
+    given = [value] if type(value) is str and hint == list[Path] | None else value
+    given = int(value) if type(value) is float and value.is_integer() else given
+    try:
+        return msgspec.convert(given, hint, dec_hook=path)
+    except msgspec.ValidationError as error:
+        if isinstance(error.__cause__, ChessError):
+            raise error.__cause__ from None
+        raise ValueError(f"{key} must be {_noun(hint)}, not {reprlib.repr(value)}") from None
+
+
+def _noun(hint: Any) -> str:
+    kind, parts = get_origin(hint) or hint, get_args(hint)
+    if isinstance(hint, UnionType):
+        return " or ".join(filter(None, map(_noun, parts)))
+    if kind is Literal:
+        return " or ".join(map(repr, parts))
+    if kind is tuple and ... not in parts:
+        return f"{_NOUNS[tuple]} ({len(parts)} of them)"
+    return _NOUNS.get(kind, "")

@@ -18,6 +18,7 @@ from ._features import BLOCK, FeatureSet, OutputBuckets, chess768, king_buckets,
 KING_BUCKETS = (0, 1, 2, 3, 4, 4, 5, 5, *[6] * 4, *[7] * 4, *[8] * 8, *[9] * 8)
 NETWORKS = ("small", "wide", "kings", "deep")
 ACTIVATIONS = {"screlu": nn.screlu, "crelu": nn.crelu}
+MOST_HIDDEN = 1 << 20
 HALF_LIMITS = (-0.99, 0.99)  # a table and its factoriser are added up on export
 
 
@@ -91,6 +92,8 @@ def perspective_network(
         raise ChessError(f"activation {activation!r} is not one of {', '.join(ACTIVATIONS)}")
     if hidden < 1 or (layers and hidden % 2):
         raise ChessError(f"hidden must be positive{' and even' * bool(layers)}, not {hidden}")
+    if max([hidden, *layers]) > MOST_HIDDEN:
+        raise ChessError(f"hidden, and each later layer's width, may be at most {MOST_HIDDEN:,}")
     if factorised and features.size % BLOCK:
         raise ChessError(f"a factoriser needs blocks of {BLOCK} inputs, not {features.size}")
     widths, activate = [*layers, 3 if three_way else 1], ACTIVATIONS[activation]

@@ -27,6 +27,13 @@ OPTIMISERS: dict[str, optim.Optimiser] = {
 }
 USUAL_WDL = 0.2
 FEWEST_BATCHES, MOST_BATCHES = 32, 6104
+_MOST_STEPS = 10**13
+_MOST = {
+    "superbatches": 10**9,
+    "batch_size": 10**8,
+    "buffer_size": 10**11,
+    "validation_size": 10**11,
+}
 # Roughly how many bytes of a file there are for each position that is trained on.
 _BYTES = {"viriformat": 6, "binpack": 4, "plain": 100, "text": 70, "book": 45}
 
@@ -68,8 +75,15 @@ class Recipe:
             value = getattr(self, name)
             if (name, value) != ("batches", None) and (type(value) is not int or value < low):
                 raise ChessError(f"{name} must be a whole number from {low} up, not {value!r}")
-        if not 0 < self.eval_scale < math.inf:
-            raise ChessError(f"eval_scale must be positive, not {self.eval_scale}")
+        for name, most in _MOST.items():
+            if (getattr(self, name) or 0) > most:
+                raise ChessError(f"{name} may be at most {most:,}")
+        if self.superbatches * (self.batches or 1) > _MOST_STEPS:
+            raise ChessError(f"superbatches times batches may be at most {_MOST_STEPS:,}")
+        if not 1e-30 <= self.eval_scale <= 1e30:  # it divides float32 scores
+            raise ChessError(
+                f"eval_scale must be positive, from 1e-30 to 1e30, not {self.eval_scale}"
+            )
         for name in ("lr", "wdl"):
             try:
                 if (value := getattr(self, name)) is not None:

@@ -8,9 +8,11 @@ from __future__ import annotations
 import ast
 import math
 import numbers
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from typing import Any, NamedTuple
+from itertools import accumulate
+from typing import Any, NamedTuple, cast
 
 from ._errors import ChessError
 
@@ -40,6 +42,7 @@ class Moment(NamedTuple):
 
 
 Schedule = Callable[[Moment], float]
+_MOST_CHARACTERS, _DEEPEST = 20_000, 100
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,10 @@ class _Checked:
             if kind.startswith("Schedule"):
                 value = as_schedule(value)
             elif kind == "float":
-                if not (isinstance(value, numbers.Real) and 0 <= float(value) < math.inf):
+                if not (
+                    isinstance(value, numbers.Real)
+                    and 0 <= cast(float, value) <= sys.float_info.max
+                ):
                     raise ChessError(f"{subject} must be a finite number from 0 up, not {value!r}")
                 value = float(value)
             elif kind == "int" or (kind == "int | None" and value is not None):
@@ -208,12 +214,28 @@ def parse(text: str) -> Schedule:
 
     Case and underscores in its names do not matter. Nothing in `text` is run as code.
     """
+    line = " ".join(text.split())
+    shown = repr(text if len(text) <= 200 else f"{line[:60]}...")
+    depth = max(accumulate((c in "([{") - (c in ")]}") for c in f" {line[:_MOST_CHARACTERS]}"))
+    if len(line) > _MOST_CHARACTERS or depth > _DEEPEST:
+        raise ChessError(
+            f"cannot read {shown}: a schedule may have at most {_MOST_CHARACTERS:,} characters, "
+            f"and brackets {_DEEPEST} deep"
+        )
     try:
-        return as_schedule(_value(ast.parse(" ".join(text.split()), mode="eval").body))
-    except (SyntaxError, TypeError, ValueError, RecursionError) as error:
+        return as_schedule(_value(ast.parse(line, mode="eval").body))
+    # Python's parser calls a long chain of operators a lack of memory.
+    except (
+        SyntaxError,
+        TypeError,
+        ValueError,
+        OverflowError,
+        RecursionError,
+        MemoryError,
+    ) as error:
         cause = f"{error}; " if isinstance(error, ChessError | TypeError) else ""
         raise ChessError(
-            f"cannot read {text!r}: {cause}expected a number such as 0.001, or a schedule such as "
+            f"cannot read {shown}: {cause}expected a number such as 0.001, or a schedule such as "
             f"CosineDecay(0.001, 1e-5), from {', '.join(kind.__name__ for kind in _KINDS)}"
         ) from None
 
@@ -224,7 +246,10 @@ def _value(node: ast.expr) -> Any:
     kinds = {kind.__name__.lower(): kind for kind in _KINDS}
     if (kind := kinds.get(node.func.id.lower().replace("_", ""))) is None:
         raise ChessError(f"there is no schedule {node.func.id!r}")
-    return kind(*map(_value, node.args), **{str(k.arg): _value(k.value) for k in node.keywords})
+    keywords = {str(keyword.arg): _value(keyword.value) for keyword in node.keywords}
+    if len(keywords) < len(node.keywords):
+        raise ChessError(f"an argument of {kind.__name__} is given twice")
+    return kind(*map(_value, node.args), **keywords)
 
 
 def as_schedule(value: Any) -> Schedule:
