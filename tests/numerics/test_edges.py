@@ -54,6 +54,9 @@ def test_partial_results_of_einsum_need_not_fit_float16():
 def test_a_slope_need_not_fit_float16():
     x = np.float16(2.0**-20)
     close(tw.grad(lambda x: tw.log(x) / 1024)(x), 1024, tw.float16)
+    x = np.float16(2.0**-10)
+    close(tw.grad(lambda x: 1 / x / 1024)(x), -1024, tw.float16)
+    close(tw.grad(lambda x: x**-1.5 / 4096)(x), -1.5 * 2**13, tw.float16)
     close(tw.grad(lambda x: tw.atan(x) * 1024)(np.float16(512)), 1024 / (1 + 512**2), tw.float16)
 
 

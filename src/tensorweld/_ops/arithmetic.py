@@ -11,13 +11,28 @@ import numpy as np
 from tensorweld._core.dtypes import Array, is_float
 from tensorweld._graph.node import Node, Op, Sizes, Tangents
 from tensorweld._ops.broadcasting import full_like
-from tensorweld._ops.elementwise import And, Elementwise, Or, equal, less, less_equal, where
+from tensorweld._ops.elementwise import (
+    And,
+    Elementwise,
+    Or,
+    cast,
+    equal,
+    less,
+    less_equal,
+    where,
+    widened,
+)
 from tensorweld._ops.elementwise import not_equal as differ
 
 
 def add_tangents(*tangents: Node | None) -> Node | None:
     present = [tangent for tangent in tangents if tangent]
     return reduce(add, present) if present else None
+
+
+def along(tangent: Node, slope: Node) -> Node:
+    """`tangent` times a `widened` slope, which may not fit 16 bits where the product does."""
+    return cast(multiply(widened(tangent), slope), tangent.dtype)
 
 
 class Add(Elementwise):
@@ -70,7 +85,9 @@ class Divide(Elementwise):
 
     def jvp(self, node: Node, tangents: Tangents) -> Node | None:
         y, (dx, dy) = node.inputs[1], tangents
-        return add_tangents(dx and self(dx, y), dy and multiply(dy, negative(self(node, y))))
+        return add_tangents(
+            dx and self(dx, y), dy and along(dy, negative(self(widened(node), widened(y))))
+        )
 
     def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Tangents:
         if linear[1]:

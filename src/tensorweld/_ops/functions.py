@@ -14,13 +14,14 @@ from tensorweld._ops.arithmetic import (
     Sqrt,
     add,
     add_tangents,
+    along,
     divide,
     multiply,
     negative,
     subtract,
 )
 from tensorweld._ops.broadcasting import full_like
-from tensorweld._ops.elementwise import And, Elementwise, cast, equal, where, widened
+from tensorweld._ops.elementwise import And, Elementwise, equal, where, widened
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,8 @@ class Smooth(Elementwise):
         raise NotImplementedError
 
     def jvp(self, node: Node, tangents: Tangents) -> Node | None:
-        x, y = widened(node.inputs[0]), widened(node)  # a slope may not fit where its product does
-        slope = self.slope(x, y, full_like(y, 1))
-        return tangents[0] and cast(multiply(widened(tangents[0]), slope), node.dtype)
+        x, y = widened(node.inputs[0]), widened(node)
+        return tangents[0] and along(tangents[0], self.slope(x, y, full_like(y, 1)))
 
 
 class Exp(Smooth):
@@ -200,8 +200,7 @@ class Atan2(Elementwise):
         length = _or_one(Hypot()(x, y))  # divided by twice, since its square may not fit
         slopes = (divide(divide(side, length), length) for side in (x, negative(y)))
         pairs = zip(tangents, slopes, strict=True)
-        total = add_tangents(*(t and multiply(widened(t), slope) for t, slope in pairs))
-        return total and cast(total, node.dtype)
+        return add_tangents(*(t and along(t, slope) for t, slope in pairs))
 
 
 class Power(Elementwise):
@@ -219,14 +218,14 @@ class Power(Elementwise):
         return np.where(vanishes, 0, np.power(x, np.where(y < 0, y & 1, y))).astype(node.dtype)
 
     def jvp(self, node: Node, tangents: Tangents) -> Node | None:
-        (x, y), (dx, dy) = node.inputs, tangents
-        zero, one = full_like(node, 0), full_like(node, 1)
+        (x, y), (dx, dy) = map(widened, node.inputs), tangents
+        zero, one = full_like(x, 0), full_like(x, 1)
         # x**0 is flat even at 0, and 0**y is flat in y; the formulas alone give NaN there.
         lowered = where(And()(equal(x, zero), equal(y, zero)), one, subtract(y, one))
         logarithm = Log()(where(equal(x, zero), one, x))
         return add_tangents(
-            dx and multiply(dx, multiply(y, self(x, lowered))),
-            dy and multiply(dy, multiply(logarithm, node)),
+            dx and along(dx, multiply(y, self(x, lowered))),
+            dy and along(dy, multiply(logarithm, widened(node))),
         )
 
 
