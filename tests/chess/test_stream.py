@@ -1,12 +1,15 @@
 import json
+import os
 import threading
 import time
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import numpy as np
 import pytest
 
-from tensorweld.chess import ChessError, DataError, Dataset, Filter, Stream
+from tensorweld.chess import ChessError, DataError, Dataset, Filter, Stream, TrainingWarning
 from tensorweld.chess._readers import text
 from tensorweld.chess._readers.fixed import BulletformatReader
 
@@ -144,3 +147,60 @@ def test_closed_and_dropped_streams_leave_no_thread(sample):
     assert set(threading.enumerate()) <= before
     with pytest.raises(ChessError, match="closed"):
         next(closed)
+
+
+def test_threads_share_the_batches_and_all_see_the_end(sample):
+    with Stream(numbered(sample, 100_000), 500, loop=False) as stream, ThreadPoolExecutor() as pool:
+        shares = [pool.submit(list, stream) for _ in range(4)]
+        batches = [batch for share in shares for batch in share.result(60)]
+    assert np.array_equal(np.sort(numbers(batches)), np.arange(100_000))
+
+
+def test_ctrl_c_and_other_readers_do_not_wait_for_a_slow_piece(sample):
+    entered, release = threading.Event(), threading.Event()
+
+    def stuck(positions):
+        entered.set()
+        release.wait(60)
+        return positions.score > 0
+
+    with ThreadPoolExecutor() as pool:
+        with pytest.raises(KeyboardInterrupt), Stream(Dataset(sample.held_out, keep=stuck)) as s:
+            reader = pool.submit(next, s)
+            entered.wait(60)
+            raise KeyboardInterrupt
+        with pytest.raises(ChessError, match="closed"):
+            reader.result(30)
+    assert s._loader.thread.is_alive()
+    release.set()
+    s._loader.thread.join()
+
+
+def test_a_forked_process_is_refused(sample, monkeypatch):
+    with Stream(sample.held_out) as stream:
+        with monkeypatch.context() as child:
+            child.setattr(os, "getpid", lambda: -1)
+            with pytest.raises(ChessError, match="forked"):
+                next(stream)
+        assert len(next(stream)) == 16_384
+
+
+@pytest.mark.parametrize("kind", ["random", "pure", "stored without a checksum"])
+def test_resuming_warns_if_a_function_chooses_otherwise(sample, kind):
+    def stream(position=None):
+        random = np.random.default_rng(0)
+
+        def keep(positions):
+            return (random.normal(size=len(positions)) if kind == "random" else positions.score) > 0
+
+        return Stream(Dataset(sample.training, keep=keep), buffer_size=5000, position=position)
+
+    with stream() as first:
+        list(islice(first, 3))
+        position, following = first.position, next(first)
+    if kind.startswith("stored"):
+        del position["choice"]
+    with stream(position) as resumed, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert np.array_equal(next(resumed), following) == (kind != "random")
+    assert [warning.category for warning in caught] == [TrainingWarning] * (kind == "random")

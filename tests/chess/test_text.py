@@ -1,6 +1,6 @@
 import pytest
 
-from tensorweld.chess import DataError, Dataset, Filter
+from tensorweld.chess import DataError, Dataset, Filter, detect_format, summarise
 from tensorweld.chess._readers import text
 
 A, B = "4k3/8/8/8/8/8/4P3/4K2R b - - 3 40", "8/3k4/8/8/8/8/4P3/5RK1 w - - 0 9"
@@ -14,6 +14,7 @@ SAVED = {
     "utf-16 big-endian": lambda s: ("\ufeff" + s).encode("utf-16-be"),
     "utf-16 unmarked": lambda s: s.encode("utf-16-le"),
     "utf-32": lambda s: s.encode("utf-32"),
+    "utf-32 big-endian": lambda s: ("\ufeff" + s).encode("utf-32-be"),
     "windows comment": lambda s: ("# générés\n" + s).encode("cp1252"),
     "crlf": lambda s: s.replace("\n", "\r\n"),
     "cr": lambda s: s.replace("\n", "\r"),
@@ -48,6 +49,10 @@ def test_text_as_people_save_it(write, monkeypatch, clean, how):
         f"{A};250;1\n{B};-17;0,5\n;;\n{A};0;0\n",
         f"{A}\t250\t1\n{B}\t-17\t1/2\n{A}\t0\t0\n",
         f'fen,score,result\n"{A}",250,1.00\n{B},-17,"0,5"\n"{A}","0","0-1"\n',
+        f"{A} [1.0] 250\n{B} [0.5] -17\n{A} [0.0] +0\n",
+        f"{A} | 250 | 1.000e+00 | {B}\n{B} | -17 | 5E-01\n{A} | 0 | 0.0\n",
+        f"Positions, evaluations, depth 8\n{CLEAN}",
+        f"# FEN, result and score of each position\n{CLEAN}",
         f"{A[:-9]} | 250 | 1\n{B[:-4]} | -17 | .5\n{A} | 0 | 0",
     ],
 )
@@ -59,6 +64,9 @@ def test_spellings_of_text(write, spelled):
     "spelled",
     [
         f'{A[:-5]} c9 "1-0";\n{B[:-4]} bm Kg2; id "7"; c9 "1/2-1/2";\n{A[:-5]} c9 "0-1";\n',
+        f"{A[:-5]} bm Kd7; c9 1-0;\n{B[:-4]} c9 0.5; ce 0;\n{A[:-5]} id 1-0; c9 0-1; acd 1;\n",
+        f'{A} id "0"; c9 "1";\n{B} c2 "0.500"; c3 "1";\n{A} c0 "{B}"; result "0-1";\n',
+        f'[Event "Tuning"]\n{BOOK}',
         f'{A} "1-0"\n{B} "0,5"\n{A}; [0]\n',
         f"{A[:-5]} 1-0\n{B} 1/2-1/2\n{A[:-5]} 0.0\n",
         f"{A} | 1.0\n{B} | 0.5\n{A} | 0.0\n",
@@ -88,6 +96,18 @@ def test_spellings_of_books(write, spelled):
         (BOOK, f"{A} [1.0] 35", "number beside"),
         (BOOK, f"{A} | 35 | [1.0]", "number beside"),
         (BOOK, f'{A} [1.0] c9 "0-1"', "two different results"),
+        (BOOK, f'{A} bm Kd7; id "1";', "no result"),
+        (BOOK, f'{A} c0 "0"; weight "0.5";', "no result"),
+        (BOOK, f"{A} [1.0]{B} [1.0]", "second position"),
+        (BOOK, f'"{A}" "1-0" "{B}" "1-0"', "second position"),
+        (CLEAN, f"{A} | 5 | 1.0 | e8d7{B} | 5 | 1.0 | g1g2", "second position"),
+        (CLEAN, f"{A} [1.0] {B} | 5 | 1.0", "second position"),
+        (PLAIN, f"scroe 12\nfen {A}\nresult 1\ne", "unknown key.*no score"),
+        (PLAIN, f"score=12\nfen {A}\nresult 1\ne", "unknown key.*no score"),
+        (PLAIN, f"eval 12\nfen {A}\nresult 1\ne", "unknown key.*no score"),
+        (PLAIN, f"result: 1-0\nfen {A}\nscore 1\ne", "unknown key.*no result"),
+        (PLAIN, f"fen {A} score 12\ne", "second key"),
+        (PLAIN, f"move e8d7 score 12\nfen {A}\ne", "second key"),
         (PLAIN, f"result 2\nfen {A}\ne", "1, 0 or -1"),
         (PLAIN, f"{A}\nscore 3\ne", "needs the key fen"),
     ],
@@ -110,6 +130,41 @@ def test_no_cut_changes_a_record(write, clean):
         except DataError:
             continue
         assert whole.startswith(records), clean[:end]
+
+
+@pytest.mark.parametrize("window", range(48, 72))
+def test_a_misspelt_key_is_found_wherever_a_piece_ends(write, monkeypatch, window):
+    monkeypatch.setattr(text, "WINDOW", window)
+    whole = f"fen {A}\nscore 7\ndepth 12\nply 3\nresult 1\ne\n"
+    assert read(write(whole * 5)) == read(write(whole.replace("depth 12\n", "") * 5))
+    with pytest.raises(DataError, match=r"line 14: .*no score"):
+        read(write(whole * 2 + whole.replace("score 7\ndepth 12", "scroe 8")))
+
+
+@pytest.mark.parametrize("tags", ["", f'[SetUp "1"]\n[FEN "{A}"]\n'])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_pgn_is_named(write, tags, encoding):
+    with pytest.raises(DataError, match="it is PGN"):
+        detect_format(write(f'[White "A"]\n{tags}\n1. e4 1-0\n'.encode(encoding)))
+
+
+@pytest.mark.parametrize("length", [text.LONGEST_LINE, 3 * text.WINDOW])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-32"])
+def test_a_line_past_the_limit_is_one_fault(write, length, encoding):
+    long = f"{A} | 1 | 1.0 | {'x' * length} {A} | 2 | 1.0"
+    path = write(f"{CLEAN}{long}\n{CLEAN}oops\n".encode(encoding))
+    errors = summarise(path).errors
+    assert [error.line for error in errors] == [4, 8]
+    assert "longer than 100,000 characters" in errors[0].cause
+    assert read(path, skip_bad=True) == read(write(CLEAN * 2))
+
+
+@pytest.mark.parametrize("run", [" ", "\t", '"', "[", "\r", "a ", "\u0315\u0300"], ids=ascii)
+def test_long_runs_below_the_limit_change_nothing(write, run):
+    """A quadratic pattern would take minutes over these."""
+    padding = run * ((text.LONGEST_LINE - 100) // len(run))
+    book = f"{A} [1.0]\n" + f"{B} [0.5] {padding}{'x # y' * (run != chr(13))}\r{A} [0.0]\n" * 4
+    assert len(read(write(book), format="book")) == 9 * 32
 
 
 def test_plain_carries_values_and_drops_fillers(write):

@@ -18,6 +18,7 @@ from .base import HEAD, Reader
 from .fixed import MARLIN, BulletformatReader, MarlinformatReader, decode_marlinformat
 from .games import BinpackReader, ViriformatReader
 from .plain import PlainReader
+from .tables import Header
 from .text import BookReader, TextReader, first_lines, table_in
 
 READERS: dict[str, type[Reader]] = {
@@ -92,6 +93,8 @@ def _text_format(path: PathLike, head: bytes) -> str | None:
     with_boards = [line for line in tidied if line][:50]
     if any(map(_PGN_TAG.match, first)) and not any(map(_STARTS_WITH_BOARD.match, with_boards)):
         raise DataError(path, PGN)
+    if not with_boards and not "".join(first[1:]).strip() and Header.of(first[0]).is_plain:
+        raise DataError(path, "the file has a header, but holds no positions")
     votes = [_line_format(line) for line in with_boards]
     format = max(("text", "plain", "book"), key=votes.count) if votes else None
     if format != "plain" and (table := table_in(path, first)):

@@ -41,6 +41,7 @@ _OPERAND = re.compile(
       | (?(opcode) (?P<bare>[\d.][\d./,-]*+) (?=\s*+(?:;|$)) | (?!)) )""",
     re.VERBOSE,
 )
+_EXPONENT_FORM = re.compile(r"[0-9](?:\.0*+)?[eE][+-][0-9]{2}")
 _RESULT_OPCODE = re.compile(r"c9|res|wdl|outcome|\w*result")
 _SCORE_AFTER_RESULT = re.compile(r"[\s|;,]*+(\[[^\[\]]*+\])[\s|;,]*+([+-]?\d[\d.,]*+)[\s|;]*+")
 _NUMBER_FIELD = re.compile(r'(?:^|[|;,\t])[^\S\t]*+"?[+-]?\d')
@@ -109,6 +110,8 @@ def result_key(field: str) -> str | None:
     if key.startswith("[") and key.endswith("]"):
         key = key[1:-1]
     key = re.sub(r"^([01]?\.[05])0+$", r"\1", key)
+    if _EXPONENT_FORM.fullmatch(key):  # as NumPy saves text
+        key = str(float(key))
     return key if key in RESULTS else None
 
 
@@ -194,8 +197,8 @@ def parse_book(line: str) -> Fields | None:
             raise LineError("the line has two different results", rest)
         return *fen, "", key
     bare = re.sub(r"^[\s|;,]*(?:c[0-9]\s)?", "", rest)
-    if not bare or (re.match(r"[A-Za-z]\w*+\s", bare) and ";" in bare):
-        raise LineError('the line has no result; expected FEN [result] or c9 "result";', line)
+    if not bare or (re.match(r'"|[A-Za-z]\w*+\s', bare) and ";" in bare):
+        raise LineError('the line has no result; expected FEN [result] or c9 "result"', line)
     if len(bare.split()) > 1 and "-" not in bare:
         raise LineError("expected FEN [result], or FEN | score | result", line)
     if (key := parse_result(bare)) in ("0", "1"):

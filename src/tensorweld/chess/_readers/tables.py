@@ -19,6 +19,9 @@ _RESULT = {"result", "wdl", "outcome"}
 _OTHER = {"id", "index", "ply", "move", "depth", "node", "time", "check", "mate", "material"}
 _OTHER |= {"count", "clock", "phase", "elo", "reason", "type", "diff", "loss"}
 _NOT_WHITES = {"stm", "mover", "relative", "side", "black"}
+# Stricter than elsewhere, since a column may be called #moves and a cell may hold Qh7#.
+_COMMENT = re.compile(r"(?<=\s)(?:# (?![|;,])|//)")
+LINES_ABOVE = 50  # that are tried as the header
 
 
 class Layout(NamedTuple):
@@ -48,14 +51,15 @@ class Header:
 
     def __init__(self, line: str, separator: str) -> None:
         self.separator = separator
-        self.names = _trimmed(_split(line, separator))
+        names = _trimmed(_split(line, separator))
+        self.names = _closed_up(names) if separator == "\t" else names
         self.words = [_words(name) for name in self.names]
         self.fen, self.score, self.result = map(self._named, (_FEN, _SCORE, _RESULT))
 
     @classmethod
     def of(cls, line: str) -> Header:
         """`line`, split by the separator that shows the most names."""
-        line = lines.uncommented(line) or line
+        line = _COMMENT.split(line, maxsplit=1)[0]
         headers = [cls(line, separator) for separator in SEPARATORS if separator in line]
         return max(headers or [cls(line, " ")], key=lambda header: header.purposes)
 
@@ -71,13 +75,20 @@ class Header:
         return bool(self.fen) + bool(self.score) + bool(self.result)
 
     @property
+    def names_fen(self) -> bool:
+        """Whether a column is called just `fen` or the like, as no part of a title is."""
+        names = [_letters(self.names[index]) for index in self.fen]
+        return names in (["fen"], ["epd"]) if self.separator == " " else not _FEN.isdisjoint(names)
+
+    @property
     def is_plain(self) -> bool:
-        """Whether it calls a column just `fen` or the like, and names a score or a result."""
-        return self.purposes > 1 and any(self.words[index] <= _FEN for index in self.fen)
+        return self.names_fen and self.purposes > 1
 
     def contradicts(self, layout: Layout) -> bool:
-        if not self.is_plain or (self.separator == " " and len(self.names) > self.purposes + 1):
+        if not self.is_plain:
             return False
+        if self.separator == " " and len(self.names) > self.purposes:  # names may have spaces
+            return bool(self.result) and self.result < self.score
         named = zip((self.score, self.result), layout.from_fen, strict=True)
         return any(
             bool(found) if at is None else self.fen[0] + at not in found for found, at in named
@@ -87,10 +98,11 @@ class Header:
 class Table:
     """Reads the lines under a header."""
 
-    def __init__(self, header: Header, number: int, separator: str, layout: Layout) -> None:
-        self.names, self.number = header.names, number
-        self.separator, self.layout = separator, layout
-        self.assumed: list[str] = []  # what was read from a column of an unknown name
+    def __init__(
+        self, names: list[str], number: int, separator: str, layout: Layout, notes: list[str]
+    ) -> None:
+        self.names, self.number, self.separator, self.layout = names, number, separator, layout
+        self.notes = notes  # of what the names did not settle
         self._clean = self._clean_pattern()
         # Columns in the usual order need no header, so all that reads without one reads with it.
         self._by_place: Callable[[str], Fields | None] | None = None
@@ -121,8 +133,8 @@ class Table:
             fields = match.group("board", "side", "clock", "fullmove", "score")
             return *fields, match["result"] or NO_RESULT
         plain = lines.in_plain_characters(line)
-        starts_empty = self.layout.fen > 0 and plain.startswith(self.separator)
-        if not lines.tidy(plain.lstrip(self.separator) if starts_empty else plain):
+        starts_empty = self.layout.fen > 0 and plain.startswith(";") and BOARD_LIKE.search(plain)
+        if not (lines.tidy(plain) or (starts_empty and self.separator == ";")):
             return None
         try:
             return self._by_name(plain)
@@ -151,8 +163,10 @@ class Table:
         return *fen, score, NO_RESULT if at_result is None else lines.parse_result(cells[at_result])
 
 
-def find_table(head: Sequence[str], with_scores: bool = True) -> Table | None:
+def find_table(head: Sequence[str]) -> Table | None:
     """The table that the first lines of a file begin, if they have a header."""
+    if BOARD_LIKE.match(head[0]):
+        return None
     plain = [lines.in_plain_characters(line) for line in head]
     boards = [index for index, line in enumerate(plain) if BOARD_LIKE.search(line)]
     # A semicolon starts a comment, unless it starts every row because the first column is empty.
@@ -162,19 +176,28 @@ def find_table(head: Sequence[str], with_scores: bool = True) -> Table | None:
     rows = [plain[index] for index in data]
     above = [(index + 1, line) for index, line in enumerate(plain[: data[0]]) if line.strip()]
     # The nearest line comes first, and comments come last.
-    for number, line in sorted(above, key=lambda pair: (not lines.tidy(pair[1]), -pair[0])):
+    for number, line in sorted(
+        above[-LINES_ABOVE:], key=lambda pair: (not lines.tidy(pair[1]), -pair[0])
+    ):
         for spelling in dict.fromkeys([line, line.lstrip("#/;%- \t")]):
             header = Header.of(spelling)
             if header.purposes and (found := _fit(header, rows, bool(lines.tidy(line)))):
-                return _table(header, number, *found, rows, with_scores)
+                separator, fens = found
+                cells = [_cells(row, separator, header.names) for row in rows]
+                layout, notes = _layout(header, number, fens, cells)
+                return Table(header.names, number, separator, layout, notes)
     return None
 
 
 def _fit(header: Header, rows: Sequence[str], live: bool) -> tuple[str, list[int]] | None:
     """The rows' separator and the columns that may be the FEN's, unless `header` is a title."""
-    if header.separator == " " and not header.is_plain:
+    vague = header.purposes == 1 and (
+        len(header.names) < 3 or (header.fen and not header.names_fen)
+    )
+    if (vague or header.separator == " ") and not header.is_plain:
         return None
-    for row in rows[:5]:  # the first may be damaged
+    rows = [_COMMENT.split(row, maxsplit=1)[0] for row in rows[:5]]  # the first may be damaged
+    for row in rows:
         present = (mark for mark in header.separator.strip(" ") + SEPARATORS if mark in row)
         separator = next(present, " ")
         cells = _cells(row, separator, header.names)
@@ -182,10 +205,10 @@ def _fit(header: Header, rows: Sequence[str], live: bool) -> tuple[str, list[int
         boards = [index for index in boards if index in (header.fen or boards)]
         alike = separator == header.separator
         if (
-            len(cells) == len(header.names)
+            len(cells if alike else _trimmed(cells)) == len(header.names)
             and boards
             and not {*boards} & {*header.score, *header.result}
-            and (header.purposes > 1 or (alike and live))
+            and ((alike and header.purposes > 1) or (live and (alike or header.is_plain)))
         ):
             return separator, boards
     if live and header.is_plain and header.separator != " " and header.separator in rows[0]:
@@ -193,69 +216,51 @@ def _fit(header: Header, rows: Sequence[str], live: bool) -> tuple[str, list[int
     return None
 
 
-def _table(
-    header: Header,
-    number: int,
-    separator: str,
-    fens: list[int],
-    rows: Sequence[str],
-    with_scores: bool,
-) -> Table:
-    names, scores, results = header.names, header.score * with_scores, header.result
-    first, assumed = fens[0], []
-    if not any(names[:first]) and first + 2 < len(names):
-        second, third = first + 1, first + 2
-        as_score = second in scores or (
-            with_scores and not scores and _suits(header, second, separator, rows, _are_scores)
-        )
-        as_result = third in results or (
-            not results and _suits(header, third, separator, rows, _are_results)
-        )
-        if as_score and as_result:  # the usual order settles what the names leave open
-            assumed = [
-                f"the column {names[index]!r} is read as the {purpose}; name it {purpose} if it is"
-                for index, named, purpose in ((second, scores, "score"), (third, results, "result"))
-                if index not in named
-            ]
-            fens, scores, results = [first], [second], [third]
+def _layout(
+    header: Header, number: int, fens: list[int], rows: Sequence[list[str]]
+) -> tuple[Layout, list[str]]:
+    """The columns to read, and a note for each choice that a name did not settle."""
+    names, scores, results = header.names, header.score, header.result
+    first, last = fens[0], len(names) - 1
+
+    def may_be(purpose: set[str], index: int) -> bool:
+        """Whether neither a column's name nor its first values speak against it."""
+        if header.words[index] & _OTHER and not header.words[index] & purpose:
+            return False
+        values = [lines.uncommented(cells[index]) for cells in rows if index < len(cells)]
+        if purpose is _SCORE:
+            return 2 * sum(bool(lines.SCORE.fullmatch(value)) for value in values) > len(values)
+        keys = [key for value in values if (key := lines.result_key(value))]
+        return len(keys) > 0.9 * len(values) and not {*keys} <= {"0", "1"}  # those may be flags
+
+    # The usual order, which needs no header, settles what the names leave open.
+    if not any(names[:first]) and last > first + 1:
+        as_score = first + 1 in scores or (not scores and may_be(_SCORE, first + 1))
+        if as_score and (first + 2 in results or (not results and may_be(_RESULT, first + 2))):
+            fens, scores, results = [first], [first + 1], [first + 2]
+    elif last == first + 1 and not results and may_be(_RESULT, last):
+        scores, results = [], [last]  # a game's result is often called its score
+    if not scores and not results:
+        raise HeaderError("the header names no column score, eval, result or wdl", number)
     for found, purpose in ((fens, "FEN"), (scores, "score"), (results, "result")):
         if len(found) > 1:
             both = " and ".join(repr(names[index]) for index in found[:2])
             raise HeaderError(f"either of {both} could be the {purpose}; rename one", number)
-        if found and purpose != "FEN" and header.words[found[0]] & _NOT_WHITES:
+        words = header.words[found[0]] if found and purpose != "FEN" else set()
+        if words & _NOT_WHITES and "white" not in words:
             cause = f"the {purpose} must be White's, but its column is called {names[found[0]]!r}"
             raise HeaderError(cause, number)
-    if not scores and not results:
-        if len(names) != first + 2 or not _suits(header, first + 1, separator, rows, _are_results):
-            raise HeaderError("the header names no column score, eval, result or wdl", number)
-        results = [first + 1]
-        assumed = [f"the column {names[-1]!r} is read as the result; name it result if it is"]
-    layout = Layout(fens[0], scores[0] if scores else None, results[0] if results else None)
-    table = Table(header, number, separator, layout)
-    table.assumed = assumed
-    return table
-
-
-def _suits(
-    header: Header,
-    index: int,
-    separator: str,
-    rows: Sequence[str],
-    test: Callable[[list[str]], bool],
-) -> bool:
-    """Whether nothing in a column's name, and nothing in its first values, speaks against it."""
-    split = (_cells(row, separator, header.names) for row in rows)
-    values = [lines.uncommented(cells[index]) for cells in split if index < len(cells)]
-    return not header.words[index] & _OTHER and test(values)
-
-
-def _are_scores(values: list[str]) -> bool:
-    return 2 * sum(bool(lines.SCORE.fullmatch(value)) for value in values) > len(values)
-
-
-def _are_results(values: list[str]) -> bool:
-    keys = [key for value in values if (key := lines.result_key(value))]
-    return 2 * len(keys) > len(values) and not {*keys} <= {"0", "1"}  # those alone may be flags
+    chosen = ((scores, header.score, "score"), (results, header.result, "result"))
+    notes = [
+        f"the column {names[found[0]]!r} is read as the {purpose}; name it {purpose} if it is"
+        for found, named, purpose in chosen
+        if found and found[0] not in named
+    ]
+    if not scores:
+        unread = (i for i, name in enumerate(names) if name and i not in (*fens, *results))
+        if (index := next((i for i in unread if may_be(_SCORE, i)), None)) is not None:
+            notes.append(f"no scores are read; if {names[index]!r} holds them, name it score")
+    return Layout(fens[0], scores[0] if scores else None, results[0] if results else None), notes
 
 
 def _cells(line: str, separator: str, names: Sequence[str]) -> list[str]:
@@ -264,8 +269,8 @@ def _cells(line: str, separator: str, names: Sequence[str]) -> list[str]:
     cells = _split(line, separator)
     if len(_trimmed(cells)) > width:
         cells = _split(lines.uncommented(line), separator)
-    if len(_trimmed(cells)) > width and separator == "\t":  # repeated to line the columns up
-        cells = [cell for cell in cells if cell]
+    if len(_trimmed(cells)) > width and separator == "\t":
+        cells = _closed_up(cells)
     return cells[:width] + _trimmed(cells[width:])
 
 
@@ -282,8 +287,17 @@ def _split(line: str, separator: str) -> list[str]:
     return line.split()
 
 
+def _closed_up(cells: list[str]) -> list[str]:
+    """Tabs may be repeated to line the columns up."""
+    return cells[:1] + [cell for cell in cells[1:] if cell]
+
+
 def _trimmed(cells: list[str]) -> list[str]:
     return cells[: max((index + 1 for index, cell in enumerate(cells) if cell), default=0)]
+
+
+def _letters(name: str) -> str:
+    return "".join(re.findall(r"[a-z]+", name.lower()))
 
 
 def _words(name: str) -> set[str]:

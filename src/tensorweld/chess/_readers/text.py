@@ -120,9 +120,9 @@ def integers(fields: Sequence[str]) -> Array:
     return np.array([int(field or 0) for field in fields], np.int32)
 
 
-def table_in(path: object, head: Sequence[str], with_scores: bool = True) -> tables.Table | None:
+def table_in(path: object, head: Sequence[str]) -> tables.Table | None:
     try:
-        return tables.find_table(head, with_scores)
+        return tables.find_table(head)
     except tables.HeaderError as error:
         raise DataError(path, error.cause, line=error.line) from None
 
@@ -134,16 +134,16 @@ class TextReader(LineReader):
 
     def __init__(self, path: str, size: int) -> None:
         super().__init__(path, size)
-        scored = self.usual.score is not None
-        self.table = table = table_in(path, first_lines(self.bytes_at(0, HEAD)), scored)
+        self.table = table = table_in(path, first_lines(self.bytes_at(0, HEAD)))
         if table is None:
             return
-        if scored and table.layout.score is None:
-            cause = "the header names no column score or eval; results alone are the format book"
+        missing = "score" if self.usual.score is not None else "result"
+        if getattr(table.layout, missing) is None:
+            cause = f"the format {self.format} needs a column named {missing}"
             raise DataError(path, cause, line=table.number)
         self.has_results = table.layout.result is not None
-        for assumption in table.assumed:
-            warnings.warn(f"{path}, line {table.number}: {assumption}", stacklevel=2)
+        for note in table.notes:
+            warnings.warn(f"{path}, line {table.number}: {note}", stacklevel=2)
 
     def read(self, cursor: Cursor) -> Piece:
         offset, first = cursor
