@@ -167,7 +167,7 @@ def test_a_fork_during_a_first_use(start, module, use):
 def test_too_many_threads_are_refused():
     assert float(tw.jit(tw.sum, threads=1024)(np.ones(4))) == 4
     with pytest.raises(tw.GraphError, match=r"threads must be .* up to 1,024, not 1025"):
-        tw.jit(tw.sum, threads=1025)(np.ones(4))
+        tw.jit(tw.sum, threads=1025)
 
 
 @linux

@@ -96,7 +96,6 @@ def default_dtype(usual: DType, device: str | None) -> DType:
 def compiled(
     program: Program, device: str, threads: int | None, fast_math: bool, tune: bool = False
 ) -> Runner:
-    check_threads(threads)
     if is_gpu(device):
         from tensorweld._backends.gpu.runner import GpuRunner
 

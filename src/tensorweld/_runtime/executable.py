@@ -26,11 +26,12 @@ class Options:
     passes: tuple[Any, ...] = ()
     fast_math: bool = False
     tune: bool = False
+    pinned: bool = False  # `cuda:0` was asked for, which `device` spells as `cuda`
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "pinned", self.pinned or self.device == "cuda:0")
         object.__setattr__(self, "device", devices.checked(self.device))
-        if self.threads is not None and (type(self.threads) is not int or self.threads < 1):
-            raise GraphError(f"threads must be a whole number from 1 up, not {self.threads!r}")
+        devices.check_threads(self.threads)
 
 
 class Executable:

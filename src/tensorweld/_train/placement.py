@@ -18,14 +18,15 @@ def options_of_rank(options: Options, comm: Any) -> Options:
     from tensorweld._backends.cpu.host import usable_cores
 
     cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
+    any_gpu = options.device == "cuda" and not options.pinned
     host = comm.Split_type(MPI.COMM_TYPE_SHARED)
-    place, neighbours = host.rank, host.allgather((cores, options.device))
+    place, neighbours = host.rank, host.allgather((cores, any_gpu))
     host.Free()
     # A launcher that binds each rank to cores of its own has done the dividing.
     rivals = sum(not cores.isdisjoint(theirs) for theirs, _ in neighbours)
     share = min(max(1, usable_cores() // rivals), devices.MOST_THREADS)
     options = replace(options, threads=options.threads or share)
-    if all(device == "cuda" for _, device in neighbours):
+    if all(theirs for _, theirs in neighbours):
         return replace(options, device=cuda_device(place))
     return options
 
