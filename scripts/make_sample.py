@@ -1,6 +1,6 @@
 """Make the demo's sample: quiet positions from Stockfish playing itself.
 
-    python scripts/make_sample.py src/tensorweld/chess/sample.npz
+    python scripts/make_sample.py src/tensorweld/chess/_data/sample.npz
 
 Needs a `stockfish` program and the `chess` package. The same Stockfish version and options give
 the same positions; the bundled file comes from Stockfish 15.1 and the defaults.

@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 
 from tensorweld.chess import FORMATS, DataError, Dataset, Filter, detect_format
-from tensorweld.chess._readers import fixed
-from tensorweld.chess._validity import fault_codes
+from tensorweld.chess._data.readers import fixed
+from tensorweld.chess._data.validity import fault_codes
 
 
 def damage(data, generator):

@@ -4,7 +4,7 @@ import pytest
 
 numba = pytest.importorskip("numba")
 
-from tensorweld.chess._native.bits import kernel  # noqa: E402
+from tensorweld.chess._data.native.bits import kernel  # noqa: E402
 
 
 def triple(x):

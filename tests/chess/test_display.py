@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from tensorweld import chess
-from tensorweld.chess._checkpoints import LogRow
-from tensorweld.chess._display import Display
+from tensorweld.chess._training.checkpoints import LogRow
+from tensorweld.chess._training.display import Display
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ import pytest
 
 from tensorweld import chess
 from tensorweld.chess import RECORD, ChessError, DataError, Dataset, Filter
-from tensorweld.chess._readers import fixed
-from tensorweld.chess._readers import games as game_readers
+from tensorweld.chess._data.readers import fixed
+from tensorweld.chess._data.readers import games as game_readers
 
 BINARY = ["bulletformat", "marlinformat", "viriformat", "binpack"]
 REAL_FILES = {
@@ -272,7 +272,7 @@ def test_fuzzed_files_with_bounds_checks_on_a_generic_cpu(games, encoded, write,
 def test_sample(sample):
     assert 190_000 < len(sample.training) + len(sample.held_out) < 210_000
     assert 0.05 < len(sample.held_out) / len(sample.training) < 0.2
-    assert len((resources.files(chess) / "sample.npz").read_bytes()) < 3_000_000
+    assert len((resources.files(chess) / "_data/sample.npz").read_bytes()) < 3_000_000
     assert len(Dataset(sample).records()) == len(sample.training) + len(sample.held_out)
     held_out = chess.Positions(sample.held_out)
     assert not held_out.in_check.any()

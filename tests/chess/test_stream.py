@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from tensorweld.chess import ChessError, DataError, Dataset, Filter, Stream, TrainingWarning
-from tensorweld.chess._readers import text
-from tensorweld.chess._readers.fixed import BulletformatReader
+from tensorweld.chess._data.readers import text
+from tensorweld.chess._data.readers.fixed import BulletformatReader
 
 
 def numbered(sample, count, first=0):

@@ -9,7 +9,7 @@ import pytest
 
 from tensorweld import chess
 from tensorweld.chess import DataError, Dataset, Filter, Recipe, Stream
-from tensorweld.chess._readers import text
+from tensorweld.chess._data.readers import text
 
 A, B = "4k3/8/8/8/8/8/4P3/4K2R b - - 3 40", "8/3k4/8/8/8/8/4P3/5RK1 w - - 0 9"
 ROWS = [(A, "250", "1.0"), (B, "-17", "0.5"), (A, "0", "0.0")]

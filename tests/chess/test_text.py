@@ -1,7 +1,7 @@
 import pytest
 
 from tensorweld.chess import DataError, Dataset, Filter, detect_format, summarise
-from tensorweld.chess._readers import text
+from tensorweld.chess._data.readers import text
 
 A, B = "4k3/8/8/8/8/8/4P3/4K2R b - - 3 40", "8/3k4/8/8/8/8/4P3/5RK1 w - - 0 9"
 CLEAN = f"{A} | 250 | 1.0\n{B} | -17 | 0.5\n{A} | 0 | 0.0\n"

@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 import tensorweld as tw
 from tensorweld import chess, models, nn, optim
 from tensorweld._runtime import devices
-from tensorweld.chess._sample import load_sample
+from tensorweld.chess._data.sample import load_sample
 
 
 @pytest.fixture

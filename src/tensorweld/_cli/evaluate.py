@@ -29,7 +29,7 @@ def evaluate(
 ) -> None:
     """Print an engine's integer evaluation, in centipawns for the side to move."""
     from tensorweld.chess import QuantisedNetwork
-    from tensorweld.chess._provenance import has_standard_layout, recorded_options
+    from tensorweld.chess._engines.provenance import has_standard_layout, recorded_options
 
     path = net / "quantised.bin" if net.is_dir() else net
     flags: dict[str, Any] = {"hidden": hidden, "buckets": buckets, "activation": activation}

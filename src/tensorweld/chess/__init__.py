@@ -1,8 +1,16 @@
 """Chess engines' networks: their data, their training, and the export that an engine loads."""
 
 from . import schedules
-from ._board import Board, from_numpy
-from ._checkpoints import Checkpoint, LogRow, load_checkpoint
+from ._data.fen import from_fens, to_fens
+from ._data.filters import FORMATS, Counts, Filter, default_filter
+from ._data.positions import Positions
+from ._data.readers.detect import detect_format
+from ._data.reading import Dataset, open_bulletformat
+from ._data.records import RECORD, to_boards
+from ._data.sample import Sample, load_sample
+from ._data.stream import Stream
+from ._data.tools import Summary, convert, interleave, shuffle, summarise
+from ._engines.inference import QuantisedNetwork
 from ._errors import (
     ChessError,
     DataError,
@@ -11,22 +19,26 @@ from ._errors import (
     QuantisationWarning,
     TrainingWarning,
 )
-from ._export import SaveEntry, quantise, save_quantised, standard_save_list, warn_of_overflow
-from ._features import FeatureSet, OutputBuckets, chess768, king_buckets, material_count
-from ._fen import from_fens, to_fens
-from ._filters import FORMATS, Counts, Filter, default_filter
-from ._inference import QuantisedNetwork
-from ._networks import NETWORKS, Network, fake_quantise, perspective_network, standard_network
-from ._optimiser_state import OptimiserState, load_optimiser_state, save_optimiser_state
-from ._positions import Positions
-from ._readers.detect import detect_format
-from ._reading import Dataset, open_bulletformat
-from ._recipe import OPTIMISERS, Model, Recipe
-from ._records import RECORD, to_boards
-from ._sample import Sample, load_sample
-from ._stream import Stream
-from ._tools import Summary, convert, interleave, shuffle, summarise
-from ._training import TrainingResult, train
+from ._networks.board import Board, from_numpy
+from ._networks.export import (
+    SaveEntry,
+    quantise,
+    save_quantised,
+    standard_save_list,
+    warn_of_overflow,
+)
+from ._networks.features import FeatureSet, OutputBuckets, chess768, king_buckets, material_count
+from ._networks.network import (
+    NETWORKS,
+    Network,
+    fake_quantise,
+    perspective_network,
+    standard_network,
+)
+from ._training.checkpoints import Checkpoint, LogRow, load_checkpoint
+from ._training.optimiser_state import OptimiserState, load_optimiser_state, save_optimiser_state
+from ._training.recipe import OPTIMISERS, Model, Recipe
+from ._training.run import TrainingResult, train
 
 __all__ = [
     "FORMATS",

@@ -1,0 +1,1 @@
+"""Positions: their formats, the readers and filters, and the stream of batches."""

@@ -1,0 +1,122 @@
+"""The formats that store games as moves: viriformat and Stockfish binpack. Both need numba."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+
+import numpy as np
+
+from ..._errors import DataError
+from ..filters import NO_RULES, SimpleRules
+from ..positions import Positions
+from ..records import PIECE_RECORDS, RECORD, Array, words
+from ..status import GAME_CAUSES, LONGEST_GAME, SHORT, SLACK
+from .base import Cursor, Piece, Reader, have_numba
+
+WINDOW = 1 << 17  # bytes; a little more than a piece's worth of either format
+LARGE_WINDOW = 1 << 19  # holds the longest game of either
+CHUNKS_GLANCED_AT = 1024
+
+Decode = Callable[
+    [Array, int, int, SimpleRules, tuple[Array, Array, Array]], tuple[int, int, int, int]
+]
+
+
+class GameReader(Reader):
+    start = (0, 0)  # the next game's offset, and the bytes left in its chunk
+    decode: Decode
+
+    def __init__(self, path: str, size: int) -> None:
+        super().__init__(path, size)
+        if not have_numba():
+            raise ImportError(
+                f"{path} is {self.format}, and reading that needs numba: "
+                "install tensorweld's chess extra, or run `pip install numba`"
+            )
+
+    def find_start(self, window: bytes) -> int:
+        """Where in `window` decoding can start afresh, or -1."""
+        raise NotImplementedError
+
+    def read(self, cursor: Cursor) -> Piece:
+        return self.read_sifted(cursor, NO_RULES)
+
+    def read_sifted(self, cursor: Cursor, rules: SimpleRules) -> Piece:
+        offset, left = cursor
+        capacity = PIECE_RECORDS + LONGEST_GAME  # the last game starts within the piece
+        records, details = np.empty(capacity, RECORD), np.empty((3, capacity), np.int32)
+        for limit in (WINDOW, LARGE_WINDOW):
+            window = self.bytes_at(offset, limit)
+            drops = np.zeros((2, len(rules.reasons)), np.int64)
+            out = words(records), details, drops
+            outcome = self.decode(padded(window), len(window), left, rules, out)
+            status, count, used, left_after = outcome
+            more_follows = offset + len(window) < self.size
+            if status != SHORT or used or not more_follows:
+                break
+        end = offset + used
+        piece = Piece(
+            Positions(records[:count], self.format, details[:, :count]), (end, left_after)
+        )
+        piece.dropped += Counter(dict(zip(rules.reasons, drops[0].tolist(), strict=True)))
+        if status == 0 and end == self.size and left_after:
+            status = SHORT
+        if status and not (status == SHORT and used and more_follows):
+            piece.report(DataError(self.path, GAME_CAUSES[status], end))
+            piece.cursor = (self._next_start(end + 1), 0)
+        return piece
+
+    def _next_start(self, offset: int) -> int:
+        size = 4096  # the next game is usually near
+        while offset < self.size:
+            if (found := self.find_start(self.bytes_at(offset, size + SLACK))) >= 0:
+                return offset + found
+            offset, size = offset + size, WINDOW
+        return self.size
+
+
+def padded(window: bytes) -> Array:
+    return np.frombuffer(window + bytes(SLACK), np.uint8)
+
+
+class ViriformatReader(GameReader):
+    format = "viriformat"
+
+    def __init__(self, path: str, size: int) -> None:
+        super().__init__(path, size)
+        from ..native import viriformat
+
+        self.decode, self._find_game = viriformat.decode, viriformat.find_game
+
+    def find_start(self, window: bytes) -> int:
+        return self._find_game(padded(window), len(window))
+
+    def check_end(self) -> None:
+        if self.size < 36 or self.bytes_at(self.size - 4, 4) != bytes(4):
+            raise DataError(self.path, GAME_CAUSES[SHORT], self.size)
+
+
+class BinpackReader(GameReader):
+    format = "binpack"
+
+    def __init__(self, path: str, size: int) -> None:
+        super().__init__(path, size)
+        from ..native import binpack
+
+        self.decode = binpack.decode
+
+    def find_start(self, window: bytes) -> int:
+        return window.find(b"BINP")
+
+    def check_end(self) -> None:
+        offset = 0
+        for _ in range(CHUNKS_GLANCED_AT):
+            header = self.bytes_at(offset, 8)
+            if header[:4] != b"BINP":
+                return
+            length = 8 + int.from_bytes(header[4:], "little")
+            if (missing := offset + length - self.size) > 0:
+                cause = f"the file is cut: the chunk that starts here lacks {missing:,} bytes"
+                raise DataError(self.path, cause, offset)
+            offset += length

@@ -1,0 +1,152 @@
+"""Stockfish plain: records of `key value` lines, each ended by the line `e`."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+
+import numpy as np
+
+from ..positions import CAPTURE, CASTLING, FACTS, PLY, PROMOTION
+from ..records import EMPTY, KING, PAWN, THEIRS, Array
+from . import lines
+from .base import Cursor, Piece
+from .lines import Fields, LineError
+from .text import LineReader, integers
+
+KEYS = ("fen", "score", "result", "ply", "move")
+UNSET = dict(zip(KEYS, ("", "", "", "0", ""), strict=True))
+SPOILED = "?"  # in place of a value that could not be read
+DOUBTED = "!"  # then the number and text of a line that may have been meant to replace the value
+_JOINED = "the line holds a second key; a line end is missing"
+_ANOTHER_KEY = re.compile(r"(?i)(?:fen|score|result|ply|move)\s")
+
+
+class PlainReader(LineReader):
+    """A key that a record leaves out keeps its last value, so the cursor carries the values."""
+
+    format = "plain"
+    start = (0, 1, False, *UNSET.values())  # after the line: the open record's keys, and the values
+
+    def read(self, cursor: Cursor) -> Piece:
+        _, first, open_keys, *carried = cursor
+        all_lines, faults, end, after = self.lines_at(cursor)
+        values = dict(zip(KEYS, carried, strict=True))
+        given = set(str(open_keys or "").split())  # a stored position may have just True
+        rows: list[Fields] = []
+        numbers: list[int] = []
+        fen_line, too_long = first, {number for number, _ in faults}
+        for number, line in enumerate(all_lines, first):
+            key, _, value = " ".join(lines.tidy(line).split()).partition(" ")
+            key = key.lower()
+            try:
+                if key == "e" and not value:
+                    if not given.issuperset(KEYS):
+                        faults += _settle_doubts(values)
+                    given.clear()
+                    if SPOILED not in values.values():
+                        rows.append(_row(values))
+                        numbers.append(fen_line)
+                elif key in values:
+                    again, values[key] = key in given, SPOILED
+                    given.add(key)
+                    values[key] = _plain_value(key, value)
+                    if key == "fen":
+                        fen_line = number
+                        if again:
+                            raise LineError("a second fen before the line e", value)
+                elif key and lines.BOARD_LIKE.search(line):
+                    values["fen"] = SPOILED  # or the labels would go to the last position
+                    raise LineError("a position needs the key fen", line)
+                elif key:
+                    for meant in _perhaps_meant(key, value) - given:
+                        if values[meant] not in (UNSET[meant], SPOILED):
+                            values[meant] = f"{DOUBTED}{number} {line[:200]}"
+                elif number in too_long:
+                    values |= {name: SPOILED for name in KEYS[:3] if name not in given}
+            except LineError as fault:
+                faults.append((number, fault))
+        if end == self.size and given:
+            cause = "the file is cut: its last record does not end with the line e"
+            faults.append((after - 1, LineError(cause, all_lines[-1])))
+        open_keys = " ".join(sorted(given)) or False
+        return self.piece(rows, numbers, faults, (end, after, open_keys, *values.values()))
+
+    def labels(
+        self, fields: Sequence[Sequence[str]], boards: Array, black: Array, details: Array
+    ) -> tuple[Array, Array]:
+        details[PLY] = integers(fields[2])
+        details[FACTS] |= _move_facts(fields[3], boards, black)
+        return integers(fields[0]), integers(fields[1]) + 1
+
+
+def _row(values: dict[str, str]) -> Fields:
+    for key in ("fen", "score", "result"):
+        if not values[key]:
+            raise LineError(f"the record has no {key}", "e")
+    return *values["fen"].split(), values["score"], values["result"], values["ply"], values["move"]
+
+
+def _perhaps_meant(key: str, value: str) -> set[str]:
+    """The keys that a line with an unknown one may stand for, by its spelling or by its value."""
+    meant = set(_spelt_like(key[:20]))
+    for known in KEYS[1:]:
+        with suppress(LineError):
+            if _plain_value(known, re.split(r"[\s:=]", f"{key} {value}".strip())[-1]):
+                meant.add(known)
+    return meant
+
+
+@lru_cache(256)
+def _spelt_like(key: str) -> list[str]:
+    return difflib.get_close_matches(key.rstrip("0123456789.:=+-"), KEYS[1:], cutoff=0.76)
+
+
+def _settle_doubts(values: dict[str, str]) -> list[tuple[int, LineError]]:
+    """At a record's end, a fault for each unknown line that stood where a key is missing."""
+    faults = {}
+    for key, value in reversed(values.items()):
+        if value.startswith(DOUBTED):
+            number, _, line = value[1:].partition(" ")
+            cause = f"an unknown key, in a record that has no {key} of its own"
+            faults[int(number)], values[key] = LineError(cause, line), SPOILED
+    return list(faults.items())
+
+
+def _plain_value(key: str, value: str) -> str:
+    if key == "fen":
+        fen, rest = lines.split_fen(value)
+        if rest and (_ANOTHER_KEY.search(rest) or lines.BOARD_LIKE.search(rest)):
+            raise LineError(_JOINED, rest)
+        return " ".join(fen)
+    if key == "move" and " " in value and _ANOTHER_KEY.search(value):
+        raise LineError(_JOINED, value)
+    if key == "score":
+        return lines.parse_score(value)
+    if key == "move":
+        return value.lower() if re.fullmatch(r"(?ia)([a-h][1-8]){2}[nbrq]?", value) else ""
+    if key == "result":
+        if not (match := re.fullmatch(r"([+-]?[01])(?:[.,]0+)?", value)):
+            raise LineError("the result must be 1, 0 or -1, for the side to move", value)
+        return match[1]
+    if not re.fullmatch(r"-?[0-9]{1,6}", value):
+        raise LineError("the ply must be a whole number", value)
+    return value
+
+
+def _move_facts(moves: Sequence[str], boards: Array, black: Array) -> Array:
+    """The squares and flags of UCI moves, on boards that face the mover."""
+    text = "".join((move or "a1a1").ljust(5) for move in moves).encode()
+    letters = np.frombuffer(text, np.uint8).reshape(-1, 5).astype(np.int32)
+    origin, target = (8 * (letters[:, i + 1] - ord("1")) + letters[:, i] - ord("a") for i in (0, 2))
+    rows = np.arange(len(boards))
+    mover, victim = boards[rows, origin ^ 56 * black], boards[rows, target ^ 56 * black]
+    sideways = np.abs(letters[:, 2] - letters[:, 0])
+    takes = (victim >= THEIRS) | (mover == PAWN) & (sideways > 0)
+    castles = (mover == KING) & ((sideways > 1) | (victim != EMPTY) & (victim < THEIRS))
+    flags = CAPTURE * takes | CASTLING * castles | PROMOTION * (letters[:, 4] != ord(" "))
+    facts: Array = (origin | target << 6 | flags * (origin != target)).astype(np.int32)
+    return facts

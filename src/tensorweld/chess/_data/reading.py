@@ -1,0 +1,150 @@
+"""Reading files of any format in order, through the filters."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorweld._files import PathLike
+
+from .._errors import ChessError, DataError
+from .filters import Counts, Filters, Keep, Sieve
+from .positions import Positions
+from .readers.base import Cursor, Reader
+from .readers.detect import open_reader
+from .readers.fixed import ArrayReader
+from .records import OPAQUE, RECORD, Array, as_records
+
+Source = PathLike | Array
+Sources = Source | Sequence[Source]
+Progress = Callable[[int, int], None]
+
+
+class Sifted(NamedTuple):
+    """A piece of a file, with the indices that the filters keep (None for all)."""
+
+    positions: Positions
+    kept: Array | None
+    cursor: Cursor
+
+
+class Dataset:
+    """Files of any formats, or arrays of records, and the rules for reading them.
+
+    Iterating gives `Positions`, some tens of thousands at a time, in file order.
+
+    Args:
+        sources: a path or an array of `RECORD`, or a sequence of them.
+        format: one of `FORMATS` for every file; by default each is detected from its content.
+        filter: a `Filter` for all files, or a mapping from format to `Filter`. Formats that it
+            leaves out get their `default_filter`; `Filter()` keeps every record.
+        keep: functions from `Positions` to a boolean array that is true for those to keep. They
+            see every sound position, and must depend on nothing else if a stream is to resume.
+        skip_bad: count corrupt records, lines and games and go on, instead of raising `DataError`.
+        seed: for the random filters and for shuffling.
+    """
+
+    def __init__(
+        self,
+        sources: Sources,
+        *,
+        format: str | None = None,
+        filter: Filters = None,
+        keep: Keep | Sequence[Keep] = (),
+        skip_bad: bool = False,
+        seed: int = 0,
+    ) -> None:
+        if seed < 0:
+            raise ChessError(f"the seed must not be negative, but is {seed}")
+        listed = [sources] if isinstance(sources, str | os.PathLike | np.ndarray) else list(sources)
+        if not listed:
+            raise ChessError("no data files were given")
+        self.skip_bad, self.seed = skip_bad, int(seed)
+        self.counts = Counts()
+        """What the latest iteration has read, dropped and skipped so far."""
+        self._sieve = Sieve(filter, keep)
+        self._results_unused = False  # known of a training run's data, once that is checked
+        self._readers = [_reader(source, index, format) for index, source in enumerate(listed)]
+        self._without_results = [reader.path for reader in self._readers if not reader.has_results]
+        for reader in [] if skip_bad else self._readers:
+            reader.check_end()
+
+    @property
+    def formats(self) -> list[str]:
+        """The format of each source. A book has no scores, so its positions score 0."""
+        return [reader.format for reader in self._readers]
+
+    def __iter__(self) -> Iterator[Positions]:
+        self._warn_of_missing_results()
+        return (positions for _, positions in self._in_order())
+
+    def records(self) -> Array:
+        """Every kept record, in one array in memory."""
+        pieces = [np.array(positions.records.view(OPAQUE)) for positions in self]
+        return np.concatenate([np.empty(0, OPAQUE), *pieces]).view(RECORD)
+
+    def _require_results(self, reason: str) -> None:
+        for path in self._without_results:
+            raise DataError(path, f"its header names no column result or wdl, but {reason}")
+
+    def _warn_of_missing_results(self) -> None:
+        for path in [] if self._results_unused else self._without_results:
+            message = f"{path} has no column of results, so its records all hold a draw"
+            warnings.warn(message, stacklevel=3)
+
+    def _in_order(self, progress: Progress | None = None) -> Iterator[tuple[int, Positions]]:
+        self.counts = counts = Counts()
+        done, total = 0, sum(reader.size for reader in self._readers)
+        for index, reader in enumerate(self._readers):
+            cursor, read_before = reader.start, counts.read
+            while cursor[0] < reader.size:
+                positions, kept, cursor = self._sift(index, cursor, counts, epoch=0)
+                if progress:
+                    progress(done + cursor[0], total)
+                if len(positions := positions if kept is None else positions[kept]):
+                    yield index, positions
+            if counts.read == read_before and not self.skip_bad:
+                raise DataError(reader.path, "the file holds no positions")
+            done += reader.size
+
+    def _sift(self, index: int, cursor: Cursor, counts: Counts, epoch: int) -> Sifted:
+        reader = self._readers[index]
+        rules = self._sieve.for_decoder(reader.format)
+        piece = reader.read_sifted(cursor, rules)
+        if piece.errors and not self.skip_bad:
+            raise piece.errors[0]
+        counts.bad.update(piece.bad)
+        counts.dropped.update(piece.dropped)
+        counts.read += piece.dropped.total()
+        seed = self.seed, epoch, index, cursor[0]
+        try:
+            kept = self._sieve.apply(piece.positions, counts, seed, rules)
+        except ChessError as error:
+            raise DataError(reader.path, f"cannot filter: {error}") from error
+        return Sifted(piece.positions, kept, piece.cursor)
+
+
+def as_dataset(data: Dataset | Sources) -> Dataset:
+    return data if isinstance(data, Dataset) else Dataset(data)
+
+
+def _reader(source: Source, index: int, format: str | None) -> Reader:
+    if not isinstance(source, np.ndarray):
+        return open_reader(source, format)
+    if not len(records := as_records(source)):
+        raise ChessError(f"array {index} holds no positions")
+    return ArrayReader(f"array {index}", records)
+
+
+def open_bulletformat(path: PathLike) -> Array:
+    """A bulletformat file as a read-only, memory-mapped array of `RECORD`.
+
+    Every record is checked first; an empty or cut file or an impossible record raises `DataError`.
+    """
+    for _ in Dataset(path, format="bulletformat"):
+        pass
+    return np.memmap(path, RECORD, mode="r")

@@ -1,0 +1,221 @@
+"""Whole-file jobs in bounded memory: convert, shuffle, interleave and summarise."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, BinaryIO
+
+import numpy as np
+
+from tensorweld._files import PathLike, atomic_output
+
+from .._errors import ChessError, DataError
+from .filters import Counts, Sieve
+from .readers.base import ERRORS_KEPT
+from .readers.detect import open_reader
+from .readers.fixed import ArrayReader
+from .reading import Dataset, Progress, Sources, as_dataset
+from .records import OPAQUE, Array
+
+DEFAULT_MEMORY = 128 << 20
+BYTES_IN_FLIGHT = 80  # for each record being shuffled: itself, its copy and two indices
+OUTPUT_FORMATS = ("bulletformat", "text")
+
+
+def convert(
+    data: Dataset | Sources,
+    output: PathLike,
+    *,
+    to: str = "bulletformat",
+    overwrite: bool = False,
+    progress: Progress | None = None,
+) -> Counts:
+    """Write the kept positions, in order, as bulletformat or text.
+
+    `output` appears only when whole. It may never be an input, and replaces another file only with
+    `overwrite`. `progress` is called with the work done and the total.
+    """
+    if to not in OUTPUT_FORMATS:
+        raise ChessError(f"cannot write {to!r}; choose from {', '.join(OUTPUT_FORMATS)}")
+    data = as_dataset(data)
+    with _output(data, output, overwrite) as file:
+        for _, positions in data._in_order(progress):
+            text = to == "text"
+            file.write(positions.to_text().encode() if text else _bytes(positions.records))
+    return data.counts
+
+
+def shuffle(
+    data: Dataset | Sources,
+    output: PathLike,
+    *,
+    memory: int = DEFAULT_MEMORY,
+    overwrite: bool = False,
+    progress: Progress | None = None,
+) -> Counts:
+    """Write the kept positions as bulletformat in a uniformly random order, as `convert` would.
+
+    It uses about `memory` bytes, and a temporary file beside `output` and as large.
+    """
+    if memory < 1 << 20:
+        raise ChessError(f"shuffling needs at least 1 MiB of memory, not {memory} bytes")
+    data, size = as_dataset(data), memory // BYTES_IN_FLIGHT
+    random = np.random.default_rng(data.seed)
+    with _output(data, output, overwrite) as file, _spool(output) as spool:
+        runs = []
+        for run in _regrouped(data, size, _first_half(progress)):
+            spool.write(_bytes(run.take(random.permutation(len(run)))))
+            runs.append(len(run))
+        for block, _ in _random_shares(spool, runs, size, random, progress):
+            file.write(_bytes(block.take(random.permutation(len(block)))))
+    return data.counts
+
+
+def interleave(
+    data: Dataset | Sources,
+    output: PathLike,
+    *,
+    overwrite: bool = False,
+    progress: Progress | None = None,
+) -> Counts:
+    """Merge the files at random into one bulletformat file, keeping the order within each.
+
+    Shuffled inputs give a shuffled output. It uses a temporary file beside `output` and as large.
+    """
+    data = as_dataset(data)
+    random = np.random.default_rng(data.seed)
+    with _output(data, output, overwrite) as file, _spool(output) as spool:
+        runs = [0] * len(data.formats)
+        for index, positions in data._in_order(_first_half(progress)):
+            spool.write(_bytes(positions.records))
+            runs[index] += len(positions)
+        for block, shares in _random_shares(spool, runs, 1 << 18, random, progress):
+            owners = random.permutation(np.repeat(np.arange(len(runs)), shares))
+            merged = np.empty_like(block)
+            merged[np.argsort(owners, kind="stable")] = block
+            file.write(_bytes(merged))
+    return data.counts
+
+
+@dataclass
+class Summary:
+    """What a file holds. The figures cover all its sound positions, filtered or not."""
+
+    path: str
+    format: str
+    size: int
+    counts: Counts = field(default_factory=Counts)
+    """With the format's default filter."""
+    errors: list[DataError] = field(default_factory=list)
+    """The first ten faults; `counts.bad` counts them all."""
+    losses: int = 0
+    draws: int = 0
+    wins: int = 0
+    """For the side to move, as the scores are. All three are 0 if the file has no results."""
+    lowest_score: int = 32_767
+    highest_score: int = -32_768
+    score_sum: int = 0
+    piece_sum: int = 0
+
+
+def summarise(
+    path: PathLike, *, format: str | None = None, progress: Progress | None = None
+) -> Summary:
+    """Read a whole file, going on past any faults, and say what is in it."""
+    reader, sieve = open_reader(path, format), Sieve(None, ())
+    summary, cursor = Summary(reader.path, reader.format, reader.size), reader.start
+    while cursor[0] < reader.size:
+        piece = reader.read(cursor)
+        positions, cursor = piece.positions, piece.cursor
+        summary.errors = (summary.errors + piece.errors)[:ERRORS_KEPT]
+        summary.counts.bad.update(piece.bad)
+        sieve.apply(positions, summary.counts, ())
+        results = positions.result if reader.has_results else np.empty(0, int)
+        losses, draws, wins = np.bincount(results, minlength=3).tolist()
+        summary.losses += losses
+        summary.draws += draws
+        summary.wins += wins
+        summary.lowest_score = int(positions.score.min(initial=summary.lowest_score))
+        summary.highest_score = int(positions.score.max(initial=summary.highest_score))
+        summary.score_sum += int(positions.score.sum())
+        summary.piece_sum += int(positions.piece_count.sum())
+        if progress:
+            progress(cursor[0], reader.size)
+    if not summary.counts.read and not summary.errors:
+        raise DataError(path, "the file holds no positions")
+    return summary
+
+
+def _bytes(records: Array) -> memoryview:
+    return records.view(np.uint8).data
+
+
+@contextmanager
+def _output(data: Dataset, path: PathLike, overwrite: bool) -> Iterator[BinaryIO]:
+    data._require_results(f"{path} would have to store one for each position")
+    if os.path.exists(path):
+        for reader in data._readers:
+            if not isinstance(reader, ArrayReader) and os.path.samefile(reader.path, path):
+                raise ChessError(f"{path} is also an input; choose another name for the output")
+        if os.path.isfile(path) and not overwrite:
+            raise FileExistsError(f"{path} already exists; pass --overwrite to replace it")
+    with atomic_output(path) as file:
+        yield file
+        if data.counts.kept == 0:
+            raise ChessError(f"{path} was not written, as no position was kept: {data.counts}")
+
+
+def _spool(output: PathLike) -> IO[bytes]:
+    """Beside the output, because the system's temporary folder is often small or in memory."""
+    return tempfile.TemporaryFile(dir=Path(output).resolve().parent)
+
+
+def _first_half(progress: Progress | None) -> Progress | None:
+    return None if progress is None else lambda done, total: progress(done, 2 * total)
+
+
+def _regrouped(data: Dataset, size: int, progress: Progress | None) -> Iterator[Array]:
+    """The kept records, `size` at a time, in storage that is used again."""
+    run, filled = np.empty(size, OPAQUE), 0
+    for _, positions in data._in_order(progress):
+        records = positions.records.view(OPAQUE)
+        while len(records):
+            part, records = records[: size - filled], records[size - filled :]
+            run[filled : filled + len(part)] = part
+            filled += len(part)
+            if filled == size:
+                yield run
+                filled = 0
+    yield run[:filled].copy()
+
+
+def _random_shares(
+    spool: IO[bytes],
+    runs: list[int],
+    size: int,
+    random: np.random.Generator,
+    progress: Progress | None,
+) -> Iterator[tuple[Array, Array]]:
+    """Blocks of about `size` records made of the next few of each run, and how many of each.
+
+    The shares fall as they would if every record chose its block independently, so shuffled runs
+    and shuffled blocks make an exactly uniform shuffle.
+    """
+    left = np.array(runs, np.int64)
+    ends, blocks = np.cumsum(left), -(-sum(runs) // size)
+    for done in range(blocks):
+        shares = random.binomial(left, 1 / (blocks - done))
+        block, filled = np.empty(shares.sum(), OPAQUE), 0
+        for start, share in zip((ends - left).tolist(), shares.tolist(), strict=True):
+            spool.seek(32 * start)
+            block[filled : filled + share] = np.frombuffer(spool.read(32 * share), OPAQUE)
+            filled += share
+        left -= shares
+        yield block, shares
+        if progress:
+            progress(blocks + done + 1, 2 * blocks)

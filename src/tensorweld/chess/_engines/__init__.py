@@ -1,0 +1,1 @@
+"""Exported networks as an engine sees them: their layout and their integer evaluation."""

@@ -1,0 +1,1 @@
+"""Networks: a board as tensors, the features, the layers, and the list that exports them."""

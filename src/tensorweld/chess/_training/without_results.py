@@ -1,0 +1,66 @@
+"""Whether a run can train on data that has scores but no results."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import tensorweld as tw
+
+from .._data.fen import from_fens
+from .._data.positions import PositionsWithoutResults
+from .._data.reading import Dataset
+from .._errors import ChessError
+from .._networks.board import Board
+from .._networks.network import Network
+from .recipe import Recipe, Timetable
+
+
+class _WatchedBoard(Board):
+    result_was_read = False
+
+    def __getattribute__(self, name: str) -> Any:
+        if name == "result":
+            self.result_was_read = True
+        return super().__getattribute__(name)
+
+
+def checked_for_results(
+    data: Dataset, network: Network, recipe: Recipe, timetable: Timetable
+) -> Dataset:
+    """`data`, unless a file lacks results and the run would use them.
+
+    A schedule is looked at here only at each superbatch's ends, so each step checks its own wdl.
+    """
+    if not data._without_results:
+        return data
+    for start in range(0, timetable.steps, timetable.batches * max(timetable.last // 10_000, 1)):
+        for step in (start, start + timetable.batches - 1):
+            check_wdl(data, timetable.at(step)[1])
+    builder = tw.GraphBuilder()
+    board = _WatchedBoard(builder)
+    if network.forward(builder, board).shape[-1] == 3:
+        data._require_results("a network with three outputs learns from results alone")
+    if recipe.position_weight is not None:
+        recipe.position_weight(board)
+    if board.result_was_read or _host_reads_results(board):
+        data._require_results("the network or position_weight reads results")
+    data = copy.copy(data)
+    data._results_unused = True
+    return data
+
+
+def check_wdl(data: Dataset, wdl: float) -> None:
+    if wdl:
+        data._require_results(f"wdl is {wdl:g}; --wdl 0 trains on the scores alone")
+
+
+def _host_reads_results(board: Board) -> bool:
+    """These functions have run on such a position already, so only its result can be at fault."""
+    records = from_fens(["rnbqkbnr/pppppppp/8/8/8/8/PPPPPPPP/RNBQKBNR w"] * 3)
+    try:
+        for function in board._host:
+            function(PositionsWithoutResults(records))
+    except ChessError:
+        return True
+    return False
