@@ -7,10 +7,11 @@ import pytest
 from test_public_api import public
 
 import tensorweld as tw
-from tensorweld import nn
+from tensorweld import models, nn
 
 X = np.ones((1, 2, 2), np.float32)
-SKIPPED = ("tw.chess", "tw.models", "tw.Plan", "tw.Kernel", "tw.nn.load", "tw.nn.with_tensors")
+# The flags of the first two only say what is shown, and schedules have a check of their own.
+SKIPPED = ("tw.Plan", "tw.Kernel", "tw.chess.schedules")
 MADE_BY_US = ("tw.Tensor", "tw.rewrite.Rule")
 
 
@@ -23,6 +24,7 @@ OWNERS = {
     "Tensor": lambda: tw.asarray(X),
     "GraphBuilder": tw.GraphBuilder,
     "Graph": graph,
+    "LanguageModel": lambda: object.__new__(models.LanguageModel),
     "Trainer": lambda: tw.Trainer(graph()),
 }
 # The required arguments by name. Any other is X.

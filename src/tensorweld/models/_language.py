@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 import tensorweld as tw
+from tensorweld._flags import check_flags
 from tensorweld.models._checkpoint import Checkpoint, CheckpointError
 from tensorweld.models._context import CHUNK, Context, Programs
 from tensorweld.models._llama import FAMILIES, context_length, load_decoder
@@ -56,6 +57,7 @@ class LanguageModel:
         With `chat`, text is a user's message. It goes through the model's chat template, as does
         a list of messages such as `[{"role": "user", "content": "Hello"}]`.
         """
+        check_flags("LanguageModel", chat=chat)
         return self._tokeniser.encode(prompt, chat)
 
     def decode(self, ids: Iterable[int]) -> str:

@@ -16,6 +16,7 @@ from tensorweld._core import dtypes
 from tensorweld._core.dtypes import Array
 from tensorweld._core.errors import DTypeError, InputError
 from tensorweld._files import atomic_path, open_replaceable
+from tensorweld._flags import check_flags
 from tensorweld._functional import trees
 from tensorweld._tensor.creation import asarray
 from tensorweld._tensor.evaluation import materialise
@@ -45,6 +46,7 @@ def with_tensors(like: _Tree, tensors: Mapping[str, Any], *, keep_dtypes: bool =
     device. A tensor that is missing, extra or misshapen raises `InputError`. The count of
     batches that torch keeps beside running statistics is passed over.
     """
+    check_flags("nn.with_tensors", keep_dtypes=keep_dtypes)
     wanted = named_tensors(like)
     statistics = (name for name in wanted if name.rpartition(".")[2] == "running_mean")
     counts = {name.removesuffix("running_mean") + "num_batches_tracked" for name in statistics}
@@ -116,6 +118,7 @@ def save(
 
 def load(like: _Tree, path: str | os.PathLike[str], *, keep_dtypes: bool = False) -> _Tree:
     """A tree like `like` with the tensors of a safetensors file. See `with_tensors`."""
+    check_flags("nn.load", keep_dtypes=keep_dtypes)
     tensors = load_tensors(path)
     try:
         return with_tensors(like, tensors, keep_dtypes=keep_dtypes)
@@ -129,6 +132,7 @@ def load_tensors(path: str | os.PathLike[str], *, mapped: bool = False) -> dict[
     With `mapped` they are read from the file as they are used, and share the system's cache of
     it. Nothing may then write into the file while they live; `save` does not.
     """
+    check_flags("nn.load_tensors", mapped=mapped)
     from safetensors import SafetensorError, safe_open
 
     with open_replaceable(path) as file:

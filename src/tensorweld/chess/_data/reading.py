@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorweld._files import PathLike
+from tensorweld._flags import check_flags
 
 from .._errors import ChessError, DataError
 from .filters import Counts, Filters, Keep, Sieve
@@ -58,6 +59,7 @@ class Dataset:
         skip_bad: bool = False,
         seed: int = 0,
     ) -> None:
+        check_flags("Dataset", skip_bad=skip_bad)
         if seed < 0:
             raise ChessError(f"the seed must not be negative, but is {seed}")
         listed = [sources] if isinstance(sources, str | os.PathLike | np.ndarray) else list(sources)

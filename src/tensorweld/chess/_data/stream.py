@@ -26,6 +26,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from tensorweld._flags import check_flags
+
 from .._errors import ChessError, TrainingWarning
 from .filters import Counts, name_of
 from .readers.base import Cursor
@@ -231,6 +233,7 @@ class Stream:
         loop: bool = True,
         position: Mapping[str, Any] | None = None,
     ) -> None:
+        check_flags("Stream", loop=loop)
         if batch_size < 1:
             raise ChessError(f"batch_size must be at least 1, not {batch_size}")
         if buffer_size < 0:

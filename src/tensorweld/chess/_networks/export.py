@@ -11,6 +11,7 @@ from typing import Literal
 import numpy as np
 
 from tensorweld._files import PathLike, atomic_output
+from tensorweld._flags import check_flag_fields, check_flags
 
 from .._data.records import Array
 from .._errors import ChessError, QuantisationError, QuantisationWarning
@@ -41,6 +42,7 @@ class SaveEntry:
     transform: Callable[[Array], Array] | None = None
 
     def __post_init__(self) -> None:
+        check_flag_fields(self)
         if self.dtype not in TYPES:
             raise ChessError(f"{self.name}: type {self.dtype!r} is not one of {', '.join(TYPES)}")
         if not (math.isfinite(self.scale) and self.scale > 0):
@@ -54,6 +56,7 @@ def standard_save_list(
     *, qa: int = 255, qb: int = 64, output_buckets: bool = False, factoriser: str | None = None
 ) -> list[SaveEntry]:
     """The usual all-i16 layout of a network with layers `l0` and `l1`."""
+    check_flags("standard_save_list", output_buckets=output_buckets)
     return [
         SaveEntry("l0w", "i16", qa, factoriser=factoriser),
         SaveEntry("l0b", "i16", qa),

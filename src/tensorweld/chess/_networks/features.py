@@ -10,6 +10,7 @@ import numpy as np
 
 import tensorweld as tw
 from tensorweld import nn
+from tensorweld._flags import check_flags
 
 from .._data.filters import name_of
 from .._errors import ChessError
@@ -69,6 +70,7 @@ def king_buckets(table: Sequence[int], *, mirrored: bool = False) -> FeatureSet:
     `table` gives the bucket of each of 64 squares, a1 first. If `mirrored`, it has 32 entries, for
     files a to d, and a side whose king is on another file sees the board flipped left to right.
     """
+    check_flags("king_buckets", mirrored=mirrored)
     squares, entries = 32 if mirrored else 64, list(table)
     if len(entries) != squares or not all(_is_whole(n) and 0 <= n < squares for n in entries):
         raise ChessError(

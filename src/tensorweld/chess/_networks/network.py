@@ -9,6 +9,7 @@ from typing import Any
 
 import tensorweld as tw
 from tensorweld import nn
+from tensorweld._flags import check_flags
 
 from .._errors import ChessError
 from .board import SLOTS, Board
@@ -87,6 +88,12 @@ def perspective_network(
         qa: the export's scale for `l0`.
         qb: the export's scale for `l1w`.
     """
+    check_flags(
+        "perspective_network",
+        factorised=factorised,
+        three_way=three_way,
+        quantisation_aware=quantisation_aware,
+    )
     features = features or chess768()
     if activation not in ACTIVATIONS:
         raise ChessError(f"activation {activation!r} is not one of {', '.join(ACTIVATIONS)}")

@@ -11,6 +11,7 @@ import numpy as np
 
 import tensorweld as tw
 from tensorweld import nn, optim
+from tensorweld._flags import check_flag_fields
 
 from .._data.reading import Dataset
 from .._data.records import Array
@@ -70,6 +71,7 @@ class Recipe:
     """The most positions to read from the validation data."""
 
     def __post_init__(self) -> None:
+        check_flag_fields(self)
         least = {"seed": 0, "buffer_size": 0, "batches": 1, "superbatches": 1, "batch_size": 1}
         for name, low in (least | {"save_every": 1, "validation_size": 1}).items():
             value = getattr(self, name)
