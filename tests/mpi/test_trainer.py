@@ -33,10 +33,12 @@ def test_on_ranks(job, name):
     assert outcomes == ["passed"] * ranks
 
 
-def test_the_manuals_example_runs_on_two_ranks(mpiexec):
+def test_the_manuals_examples_run_on_two_ranks(mpiexec):
     page = (Path(__file__).parents[2] / "docs" / "mpi.md").read_text(encoding="utf-8")
-    script, output = re.findall(r"```(?:python|text)\n(.*?)```", page, re.DOTALL)
-    assert mpiexec(2, "-c", script) == (0, output, "")
+    blocks = re.findall(r"```(?:python|text)\n(.*?)```", page, re.DOTALL)
+    assert len(blocks) == 4
+    for script, output in (blocks[:2], blocks[2:]):
+        assert mpiexec(2, "-c", script) == (0, output, "")
 
 
 def test_an_uncaught_error_on_one_rank_ends_the_job(mpiexec):
