@@ -4,7 +4,8 @@ import pytest
 
 numba = pytest.importorskip("numba")
 
-from tensorweld.chess._data.native.bits import kernel  # noqa: E402
+from tensorweld.chess._data.native import caching  # noqa: E402
+from tensorweld.chess._data.native.compiling import kernel  # noqa: E402
 
 
 def triple(x):
@@ -43,3 +44,9 @@ def test_a_cache_that_cannot_be_written_is_done_without(tmp_path):
     path.unlink()
     path.mkdir()
     assert [loads_from_cache(), loads_from_cache()] == [False, False]
+
+
+def test_a_change_to_what_a_decoder_calls_compiles_it_again(monkeypatch):
+    assert [loads_from_cache(), loads_from_cache()] == [False, True]
+    monkeypatch.setattr(caching, "SOURCES_CHECKSUM", caching.SOURCES_CHECKSUM + 1)
+    assert not loads_from_cache()

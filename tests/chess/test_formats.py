@@ -11,6 +11,7 @@ import pytest
 
 from tensorweld import chess
 from tensorweld.chess import RECORD, ChessError, DataError, Dataset, Filter
+from tensorweld.chess._data import bits
 from tensorweld.chess._data.readers import fixed
 from tensorweld.chess._data.readers import games as game_readers
 
@@ -279,3 +280,17 @@ def test_sample(sample):
     values = np.array([1, 3, 3, 5, 9, 0, 0, 0, -1, -3, -3, -5, -9, 0, 0, 0])
     assert np.corrcoef(values[held_out.boards].sum(axis=1), held_out.score)[0, 1] > 0.4
     assert np.corrcoef(held_out.result, held_out.score)[0, 1] > 0.4
+
+
+def test_numpy_moves_bits_as_a_loop_over_them_does():
+    random = np.random.default_rng(0)
+    values, masks = random.integers(-(2**63), 2**63, (2, 300))
+    masks[:100] &= np.roll(masks, 1)[:100]
+    masks[:3] = 0, -1, -(2**63)
+    selected = bits.selection(masks)
+    found = bits.extract(values, selected), bits.deposit(values, selected), bits.lowest(masks)
+    for value, mask, *results in np.array([values, masks, *found]).view(np.uint64).T.tolist():
+        places = [place for place in range(64) if mask >> place & 1]
+        packed = sum((value >> place & 1) << n for n, place in enumerate(places))
+        spread = sum((value >> n & 1) << place for n, place in enumerate(places))
+        assert results == [packed, spread, [*places, 64][0]]

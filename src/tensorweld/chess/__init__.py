@@ -1,12 +1,13 @@
 """Chess engines' networks: their data, their training, and the export that an engine loads."""
 
 from . import schedules
+from ._data.bitboards import to_boards
 from ._data.fen import from_fens, to_fens
 from ._data.filters import FORMATS, Counts, Filter, default_filter
 from ._data.positions import Positions
 from ._data.readers.detect import detect_format
 from ._data.reading import Dataset, open_bulletformat
-from ._data.records import RECORD, to_boards
+from ._data.records import RECORD
 from ._data.sample import Sample, load_sample
 from ._data.stream import Stream
 from ._data.tools import Summary, convert, interleave, shuffle, summarise

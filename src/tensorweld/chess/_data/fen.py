@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from .._errors import ChessError
-from .records import EMPTY, Array, as_records, from_played, to_boards
+from .bitboards import Bitboards, from_records, from_squares, to_record, to_squares
+from .records import EMPTY, Array, as_records, from_columns
 from .validity import CAUSES, fault_codes
 
 BAD_PLACEMENT = "the FEN's board is not 8 ranks of 8 squares holding PNBRQK, pnbrqk or nothing"
@@ -20,7 +21,7 @@ _CODES[ord("?")] = _UNKNOWN
 _WIDTH = 72  # eight ranks of eight squares, each followed by a slash
 
 
-def parse_placements(placements: Sequence[str]) -> tuple[Array, Array]:
+def parse_placements(placements: Sequence[str]) -> tuple[Bitboards, Array]:
     """Boards as played, and a mask of the placements that are malformed."""
     text = "/\n".join([*placements, ""]).encode("ascii", "replace")
     for run in range(2, 9):
@@ -29,10 +30,11 @@ def parse_placements(placements: Sequence[str]) -> tuple[Array, Array]:
     cells = np.frombuffer(b"".join(rows), np.uint8).reshape(-1, 8, 9)
     boards = np.ascontiguousarray(_CODES[cells[:, ::-1, :8]]).reshape(-1, 64)
     malformed = (boards == _UNKNOWN).any(axis=1) | (cells[:, :, 8] != ord("/")).any(axis=1)
-    return boards, malformed
+    return from_squares(boards), malformed
 
 
-def format_placements(boards: Array) -> list[str]:
+def format_placements(board: Bitboards) -> list[str]:
+    boards = to_squares(board)
     cells = np.full((len(boards), 8, 9), ord("/"), np.uint8)
     cells[:, ::-1, :8] = _LETTERS[boards].reshape(-1, 8, 8)
     cells[:, 7, 8] = ord("\n")
@@ -50,8 +52,8 @@ def from_fens(fens: str | Sequence[str]) -> Array:
         if len(parts) < 2 or parts[1].lower() not in ("w", "b"):
             raise ChessError(f"{fen!r}: a FEN needs a board and then w or b for the side to move")
     boards, malformed = parse_placements([parts[0] for parts in fields])
-    black = np.array([parts[1].lower() == "b" for parts in fields], bool)
-    records = from_played(boards, black, np.zeros(len(fens), int), np.ones(len(fens), int))
+    black = np.array([parts[1].lower() == "b" for parts in fields], np.int64)
+    records = from_columns(to_record(boards, black, 0, 1))
     codes = fault_codes(records)
     for index in np.flatnonzero(malformed | (codes != 0)):
         cause = BAD_PLACEMENT if malformed[index] else CAUSES[codes[index]]
@@ -61,4 +63,4 @@ def from_fens(fens: str | Sequence[str]) -> Array:
 
 def to_fens(records: Array) -> list[str]:
     """A FEN for each record. Records face the side to move, so White is always to move."""
-    return [f"{board} w - - 0 1" for board in format_placements(to_boards(as_records(records)))]
+    return [f"{board} w - - 0 1" for board in format_placements(from_records(as_records(records)))]

@@ -10,9 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorweld._flags import check_flag_fields
+
 from .._errors import ChessError
-from .positions import CAPTURE, CASTLING, CHECK, GAME_FORMATS, PROMOTION, Positions
-from .records import Array
+from .bitboards import pawns
+from .bits import popcount
+from .positions import GAME_FORMATS, Positions
+from .records import CAPTURE, CASTLING, CHECK, PROMOTION, Array
 
 FORMATS = ("bulletformat", "marlinformat", "viriformat", "binpack", "plain", "text", "book")
 FILLER_SCORE = 32_002
@@ -48,6 +52,7 @@ class Filter:
     """Drop at random, with the probability that the score and material give another result."""
 
     def __post_init__(self) -> None:
+        check_flag_fields(self)
         by_count = self.material_count_probabilities
         if by_count is not None:
             if len(by_count) != 33:
@@ -241,7 +246,9 @@ def _random_drops(rules: Filter, positions: Positions) -> Iterator[tuple[str, Ar
 
 def _probability_of_result(positions: Positions) -> Array:
     """viriformat's model of the result, given the score and the material left."""
-    material = np.array([1, 3, 3, 5, 9, 0, 0, 0], np.uint8)[positions.boards & 7].sum(axis=1)
+    _, ones, twos, fours, _ = board = positions._bitboards
+    worth = (1, pawns(board)), (3, (ones ^ twos) & ~fours), (5, ones & twos), (9, fours & ~ones)
+    material = sum(value * popcount(squares) for value, squares in worth)
     x = np.clip(material, 17, 78) / 58
     centre = np.polyval([6.87155862, -39.65226391, 90.68460352, 170.66996364], x)
     spread = 1.5 * np.polyval([-7.19890710, 56.13947185, -139.91091183, 182.81007427], x)

@@ -2,36 +2,47 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+import functools
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from .._errors import ChessError
+from . import bitboards
 from .fen import format_placements
 from .records import (
-    BISHOP,
-    EMPTY,
-    KING,
-    KNIGHT,
+    BLACK,
+    CAPTURE,
+    CASTLING,
+    CHECK,
+    CLOCK,
+    FACTS,
     OPAQUE,
-    PAWN,
-    QUEEN,
+    PLY,
+    PROMOTION,
     RECORD,
-    ROOK,
-    THEIRS,
     Array,
+    as_records,
     piece_count,
-    to_boards,
-    turn,
-    turn_labels,
 )
-
-# The rows of a details array. FACTS holds the move's squares, six bits each, and then flags.
-PLY, CLOCK, FACTS = range(3)
-BLACK, CHECK, CAPTURE, PROMOTION, CASTLING = (1 << bit for bit in range(12, 17))
 
 GAME_FORMATS = ("viriformat", "binpack")
 FORMATS_WITH_MOVES = (*GAME_FORMATS, "plain")
+
+_T = TypeVar("_T")
+
+
+class cached_property(functools.cached_property[_T]):
+    """Without the lock of Python 3.11's, which a child forked beside the loader could inherit."""
+
+    if not TYPE_CHECKING:
+
+        def __get__(self, instance: Any, owner: type | None = None) -> Any:
+            return (
+                self
+                if instance is None
+                else vars(instance).setdefault(self.attrname, self.func(instance))
+            )
 
 
 class Positions:
@@ -72,14 +83,19 @@ class Positions:
     @cached_property
     def boards(self) -> Array:
         """`[positions, 64]`: -1 empty, 0-5 the mover's pawn to king, 8-13 the opponent's."""
-        return to_boards(self.records)
+        return bitboards.to_squares(self._bitboards)
+
+    @cached_property
+    def _bitboards(self) -> bitboards.Bitboards:
+        return bitboards.from_records(as_records(self.records))
 
     @cached_property
     def in_check(self) -> Array:
         """Whether the side to move is in check."""
         if self.format in GAME_FORMATS:
             return self._flag(CHECK, "checks")
-        return _in_check(self.boards)
+        checked: Array = bitboards.in_check(self._bitboards, 0)
+        return checked
 
     @property
     def ply(self) -> Array:
@@ -124,10 +140,10 @@ class Positions:
     def to_text(self) -> str:
         """`FEN | score | result` lines, as played and for White; no castling or en passant."""
         details = np.zeros((3, len(self)), np.int32) if self._details is None else self._details
-        black = (details[FACTS] & BLACK).astype(bool)
-        score, result = turn_labels(self.score, self.result, black)
+        black = ((details[FACTS] & BLACK) != 0).astype(np.int64)
+        score, result = bitboards.turned_labels(black, self.score, self.result)
         columns = zip(
-            format_placements(turn(self.boards, black)),
+            format_placements(bitboards.turned(self._bitboards, black)),
             np.where(black, "b", "w").tolist(),
             details[CLOCK].tolist(),
             np.maximum(details[PLY] // 2 + 1, 1).tolist(),
@@ -163,28 +179,3 @@ def details_of(black_to_move: Array, clock: Array, fullmove: Array) -> Array:
     """The details of positions that come with a FEN's counters and no move."""
     ply = 2 * (fullmove.astype(np.int32) - 1) + black_to_move
     return np.array([ply, clock, BLACK * black_to_move], np.int32)
-
-
-_STRAIGHT, _DIAGONAL = [(0, 1), (0, -1), (1, 0), (-1, 0)], [(1, 1), (1, -1), (-1, 1), (-1, -1)]
-_JUMPS = [(a * r, b * f) for a, b in ((1, 2), (2, 1)) for r, f in _DIAGONAL]
-_ATTACKERS = (
-    (_STRAIGHT, 7, [ROOK, QUEEN]),
-    (_DIAGONAL, 7, [BISHOP, QUEEN]),
-    (_JUMPS, 1, [KNIGHT]),
-    (_DIAGONAL[:2], 1, [PAWN]),
-)
-
-
-def _in_check(boards: Array) -> Array:
-    """Look outwards from the king for a piece that attacks along that line."""
-    rows, checked = np.arange(len(boards)), np.zeros(len(boards), bool)
-    king_rank, king_file = np.divmod(np.argmax(boards == KING, axis=1), 8)
-    for directions, reach, kinds in _ATTACKERS:
-        for up, right in directions:
-            nearest = np.full(len(boards), EMPTY, np.int8)
-            for distance in range(reach, 0, -1):
-                rank, file = king_rank + distance * up, king_file + distance * right
-                piece = boards[rows, (8 * rank + file) & 63]
-                nearest = np.where(((rank | file) >> 3 == 0) & (piece != EMPTY), piece, nearest)
-            checked |= np.isin(nearest - THEIRS, kinds)
-    return checked

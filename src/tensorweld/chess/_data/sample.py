@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .._errors import DataError
-from .records import Array, from_played
+from .bitboards import from_squares, played_record
+from .records import Array, from_columns
 
 VERSION = 1
 HELD_OUT_EVERY = 10
@@ -31,7 +32,7 @@ def load_sample() -> Sample:
         boards = np.bitwise_xor.accumulate(changes, axis=0).view(np.int8) - 1
         lengths = stored["game_length"]
         game = np.repeat(np.arange(len(lengths)), lengths)
-        result = stored["game_result"][game]
-        records = from_played(boards, stored["black_to_move"], stored["score"], result)
+        labels = stored["black_to_move"], stored["score"], stored["game_result"][game]
+    records = from_columns(played_record(from_squares(boards), *np.array(labels, np.int64)))
     held_out = game % HELD_OUT_EVERY == 0
     return Sample(records[~held_out], records[held_out])

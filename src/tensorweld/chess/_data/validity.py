@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import operator
 from functools import cache, reduce
-from typing import Any
 
 import numpy as np
 
 import tensorweld as tw
 
-from .records import Array, words
+from .bits import Word, popcount, shared
+from .records import NIBBLE_BITS, Array, columns, words
 
 CAUSES = (
     "",
@@ -25,7 +25,6 @@ CAUSES = (
     "impossible position: a pawn on the first or last rank",
     "the result is not a win, a draw or a loss",
 )
-NIBBLE_BITS = 0x1111_1111_1111_1111
 KING_BYTE_EXCESS = 0xC0C0 << 24
 
 # A plane has one bit for each of the 32 nibbles. NTH[n] is the n-th nibble's, counting from 1,
@@ -34,19 +33,15 @@ NTH = np.array([0] + [1 << 4 * (i % 16) + i // 16 for i in range(32)] + [0] * 32
 FIRST = np.cumsum(NTH)
 
 
-def popcount(bits: Any) -> Any:
-    if isinstance(bits, tw.Tensor):
-        return tw.bitwise_count(bits.astype(tw.uint64)).astype(tw.int64)
-    return np.bitwise_count(bits.view(np.uint64)).astype(np.int64)
-
-
-def plane(low: Any, high: Any, bit: int) -> Any:
+@shared
+def plane(low: Word, high: Word, bit: int) -> Word:
     return (low >> bit & NIBBLE_BITS) | (high >> bit & NIBBLE_BITS) << 1
 
 
+@shared
 def fault_words(
-    occupied: Any, low: Any, high: Any, labels: Any, nth: Any, first: Any
-) -> tuple[Any, ...]:
+    occupied: Word, low: Word, high: Word, labels: Word, nth: Word, first: Word
+) -> tuple[Word, ...]:
     """For each of `CAUSES[1:]`, a word that is non-zero where the record has that fault."""
     count = popcount(occupied)
     used = first[count]
@@ -74,8 +69,7 @@ def fault_codes(records: Array) -> Array:
     codes = np.zeros(len(records), np.uint8)
     for start in range(0, len(records), 8192):  # so that the temporaries stay in cache
         part = slice(start, start + 8192)
-        occupied, low, high, labels = np.ascontiguousarray(words(records[part]).T)
-        faults = fault_words(occupied, low, high, labels, NTH, FIRST)
+        faults = fault_words(*columns(records[part]), NTH, FIRST)
         for code, fault in reversed(list(enumerate(faults, 1))):
             if np.bitwise_or.reduce(fault):
                 codes[part][fault != 0] = code
@@ -90,7 +84,7 @@ def all_sound(records: Array) -> bool:
 @cache
 def _compiled_check() -> tw.Graph:
     b = tw.GraphBuilder()
-    columns = b.dense_input("words", (4,), tw.int64)
-    occupied, low, high, labels = (columns[:, n] for n in range(4))
+    stored = b.dense_input("words", (4,), tw.int64)
+    occupied, low, high, labels = (stored[:, n] for n in range(4))
     faults = fault_words(occupied, low, high, labels, b.constant(NTH), b.constant(FIRST))
     return b.build(outputs={"faulty": tw.any(reduce(operator.or_, faults) != 0)}, threads=1)

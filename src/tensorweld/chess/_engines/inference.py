@@ -9,8 +9,9 @@ import numpy as np
 
 from tensorweld._files import PathLike
 
+from .._data.bitboards import to_boards
 from .._data.fen import from_fens
-from .._data.records import THEIRS, Array, as_records, piece_count, to_boards
+from .._data.records import THEIRS, Array, as_records, piece_count
 from .._data.validity import CAUSES, fault_codes
 from .._errors import ChessError
 from .layouts import INPUTS, find_layout

@@ -2,44 +2,27 @@
 
 from __future__ import annotations
 
-from ..filters import SimpleRules
-from ..records import KING, PAWN, PIECE_RECORDS, ROOK, Array
-from ..status import BAD_CHUNK_SIZE, BAD_CODE, BAD_MAGIC, BAD_MOVE, BAD_SCORE, OVERRUN, SHORT
-from .bits import (
-    all_if,
-    fault_code,
-    inline,
-    kernel,
-    leading_zeros,
-    load,
-    lowest,
-    minus,
-    nth_bit,
-    popcount,
-    shift_right,
-    signed16,
-    swap_bytes,
-)
-from .board import (
+from ..bitboards import (
     CASTLES,
     EN_PASSANT,
     ORDINARY,
     PAWN_ATTACKS,
     PROMOTES,
-    Board,
+    Bitboards,
     Move,
-    destinations,
     in_check,
-    is_playable,
     kings,
-    next_clock,
     pawns,
     piece_on,
     pieces_of,
-    place,
-    play,
     to_record,
 )
+from ..bits import lowest, minus, popcount, signed16, swap_bytes
+from ..filters import SimpleRules
+from ..records import KING, PAWN, PIECE_RECORDS, ROOK, Array
+from ..status import BAD_CHUNK_SIZE, BAD_CODE, BAD_MAGIC, BAD_MOVE, BAD_SCORE, OVERRUN, SHORT
+from .compiling import all_if, fault_code, inline, kernel, leading_zeros, load, nth_bit, shift_right
+from .moves import destinations, is_playable, next_clock, place, play
 from .sift import Output, accept_game, offer
 
 MAGIC = int.from_bytes(b"BINP", "little")
@@ -60,7 +43,7 @@ def _take(bits: int, choices: int) -> tuple[int, int]:
 
 
 @inline
-def _stem_board(data: Array, at: int) -> tuple[Board, int, int, int]:
+def _stem_board(data: Array, at: int) -> tuple[Bitboards, int, int, int]:
     """The board, side to move, castling rooks and en-passant squares; side is -1 if corrupt."""
     occupied = swap_bytes(load(data, at))
     board = (occupied, 0, 0, 0, 0)
@@ -84,7 +67,7 @@ def _stem_board(data: Array, at: int) -> tuple[Board, int, int, int]:
 
 
 @inline
-def _legal_en_passant(board: Board, side: int, square: int) -> int:
+def _legal_en_passant(board: Bitboards, side: int, square: int) -> int:
     """`square` as a bitboard if `side` can legally capture there, which decides a field's width."""
     capturers = PAWN_ATTACKS[side ^ 1, square] & pawns(board) & pieces_of(board, side)
     while capturers:
@@ -96,7 +79,7 @@ def _legal_en_passant(board: Board, side: int, square: int) -> int:
 
 @inline
 def _read_move(
-    bits: int, board: Board, side: int, rights: int, en_passant: int
+    bits: int, board: Bitboards, side: int, rights: int, en_passant: int
 ) -> tuple[Move, int]:
     """The move at the top of `bits` and its length, which is -1 if there is no such move."""
     ours, none = pieces_of(board, side), (0, 0, 0, 0)

@@ -5,10 +5,16 @@ from __future__ import annotations
 import pickle
 import zlib
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from numba.core.caching import FunctionCache
 from numba.core.serialize import dumps
+
+# numba notices a change only in the file of the function that it cached, not in what that calls.
+_DATA = Path(__file__).parent.parent
+_SOURCES = [*sorted(_DATA.glob("*.py")), *sorted(_DATA.glob("native/*.py"))]
+SOURCES_CHECKSUM = zlib.crc32(b"".join(map(Path.read_bytes, _SOURCES)))
 
 
 class CheckedFiles:
@@ -34,6 +40,9 @@ class ForgivingCache(FunctionCache):  # type: ignore[misc]
     def __init__(self, function: Any) -> None:
         super().__init__(function)
         self._cache_file = CheckedFiles(self._cache_file)
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        return super()._index_key(signature, codegen), SOURCES_CHECKSUM
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:

@@ -5,11 +5,11 @@
 
 from __future__ import annotations
 
+from ..bitboards import Bitboards, Move, in_check, move_facts, to_record
+from ..bits import popcount
 from ..filters import FILLER_SCORE, SimpleRules
-from ..positions import CAPTURE, CASTLING, CHECK, PROMOTION
-from ..records import Array
-from .bits import inline, popcount
-from .board import Board, Move, in_check, move_facts, store, to_record
+from ..records import CAPTURE, CASTLING, CHECK, PROMOTION, Array
+from .compiling import inline, store
 
 # Records, details, and drops by rule: a row of totals and a row for the game being decoded.
 Output = tuple[Array, Array, Array]
@@ -18,7 +18,13 @@ State = tuple[int, int, int, int]  # the mover's score and result, the ply, the 
 
 @inline
 def offer(
-    out: Output, index: int, rules: SimpleRules, board: Board, side: int, move: Move, state: State
+    out: Output,
+    index: int,
+    rules: SimpleRules,
+    board: Bitboards,
+    side: int,
+    move: Move,
+    state: State,
 ) -> int:
     """Store the position at `index` or count it as dropped, and return the next free index."""
     records, details, drops = out

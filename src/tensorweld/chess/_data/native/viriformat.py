@@ -2,22 +2,14 @@
 
 from __future__ import annotations
 
+from ..bitboards import CASTLES, EN_PASSANT, ORDINARY, PROMOTES, Move, to_record, turned_labels
+from ..bits import signed16
 from ..filters import SimpleRules
+from ..marlin import read_marlin
 from ..records import PIECE_RECORDS, Array
 from ..status import BAD_MOVE, ENDLESS, LONGEST_GAME, SHORT
-from .bits import fault_code, inline, kernel, load, signed16
-from .board import (
-    CASTLES,
-    EN_PASSANT,
-    ORDINARY,
-    PROMOTES,
-    Move,
-    is_playable,
-    next_clock,
-    play,
-    to_record,
-)
-from .fixed import for_mover, read_marlin
+from .compiling import fault_code, inline, kernel, load, load_record
+from .moves import is_playable, next_clock, play
 from .sift import Output, accept_game, offer
 
 KINDS = (ORDINARY, EN_PASSANT, CASTLES, PROMOTES)
@@ -35,7 +27,7 @@ def _game(
     """Decode one game. Returns the status, the offset after it and the new record count."""
     if at + 36 > length:
         return SHORT, 0, 0
-    board, side, clock, ply, _, result = read_marlin(data, at)
+    board, side, clock, ply, _, result = read_marlin(load_record(data, at))
     fault = fault_code(to_record(board, side, 0, result))
     if fault:
         return fault, 0, 0
@@ -50,7 +42,7 @@ def _game(
         move = _move(entry)
         if not is_playable(board, side, move):
             return BAD_MOVE, 0, 0
-        score, outcome = for_mover(side, signed16(entry >> 16), result)
+        score, outcome = turned_labels(side, signed16(entry >> 16), result)
         index = offer(out, index, rules, board, side, move, (score, outcome, ply, clock))
         board, clock = play(board, side, move), next_clock(board, side, move, clock)
         side, ply = side ^ 1, ply + 1
@@ -76,7 +68,7 @@ def decode(
 def find_game(data: Array, length: int) -> int:
     """The first offset with a possible position and a move that can be played in it, or -1."""
     for at in range(length - 35):
-        board, side, _, _, _, result = read_marlin(data, at)
+        board, side, _, _, _, result = read_marlin(load_record(data, at))
         possible = fault_code(to_record(board, side, 0, result)) == 0
         if possible and is_playable(board, side, _move(load(data, at + 32))):
             return at

@@ -11,12 +11,14 @@ import numpy as np
 from tensorweld._files import PathLike
 
 from ..._errors import DataError
+from ..bitboards import pieces_of
 from ..filters import FORMATS, check_format
-from ..records import RECORD, THEIRS, to_boards
+from ..marlin import read_marlin
+from ..records import RECORD, columns
 from ..validity import fault_codes
 from . import lines
 from .base import HEAD, Reader
-from .fixed import MARLIN, BulletformatReader, MarlinformatReader, decode_marlinformat
+from .fixed import BulletformatReader, MarlinformatReader, decode_marlinformat
 from .games import BinpackReader, ViriformatReader
 from .plain import PlainReader
 from .tables import Header
@@ -88,7 +90,7 @@ def _size(path: PathLike) -> int:
 def _text_format(path: PathLike, head: bytes) -> str | None:
     first = first_lines(head)
     text = "\n".join(first)
-    if len(re.findall(r"[\x00-\x08]", text)) > len(text) // 2:
+    if sum(text.count(chr(control)) for control in range(9)) > len(text) // 2:
         return None
     tidied = (lines.tidy(line) for line in first if lines.BOARD_LIKE.search(line))
     with_boards = [line for line in tidied if line][:50]
@@ -98,7 +100,7 @@ def _text_format(path: PathLike, head: bytes) -> str | None:
         raise DataError(path, "the file has a header, but holds no positions")
     votes = [_line_format(line) for line in with_boards]
     format = max(("text", "plain", "book"), key=votes.count) if votes else None
-    if format != "plain" and (table := table_in(path, first)):
+    if format != "plain" and lines.BOARD_LIKE.search(text) and (table := table_in(path, first)):
         return "book" if table.layout.score is None else "text"
     return format
 
@@ -124,7 +126,7 @@ def _binary_format(head: bytes) -> str | None:
         return None
     as_bullet = fault_codes(data.view(RECORD)) == 0
     boards_sound = decode_marlinformat(data)[1] == 0
-    as_marlin = boards_sound & np.isin(data.view(MARLIN)["side_and_en_passant"] & 127, _EN_PASSANT)
+    as_marlin = boards_sound & np.isin(data[24::32] & 127, _EN_PASSANT)
     if as_bullet.mean() >= max(as_marlin.mean(), 0.5):
         return "bulletformat"
     if as_marlin[0] and not as_marlin[1:2].any() and _starts_a_game(head):
@@ -142,6 +144,6 @@ def _starts_a_game(head: bytes) -> bool:
     as_marlin = decode_marlinformat(np.frombuffer(head, np.uint8, len(head) // 32 * 32)[:512])[1]
     if len(as_marlin) > 2 and (as_marlin == 0).mean() > 0.75:  # only the second record is damaged
         return False
-    piece = to_boards(np.frombuffer(head, RECORD, 1))[0, head[32] & 63]
-    moves_own_piece = piece >= 0 and piece // THEIRS == head[24] >> 7
+    board, side = read_marlin(columns(np.frombuffer(head, RECORD, 1)))[:2]
+    moves_own_piece = pieces_of(board, side)[0] >> (head[32] & 63) & 1
     return bool(moves_own_piece or head[32:36] == bytes(4) or head.endswith(bytes(4)))

@@ -7,17 +7,13 @@ import mmap
 import numpy as np
 
 from ..._errors import DataError
-from ..positions import Positions, details_of
-from ..records import PIECE_RECORDS, RECORD, ROOK, Array, from_played, to_boards, words
+from ..marlin import decode_marlin
+from ..positions import Positions
+from ..records import PIECE_RECORDS, RECORD, Array, columns, from_columns, words
 from ..validity import CAUSES, all_sound, fault_codes
 from .base import Cursor, Piece, Reader, have_numba
 
-MARLIN = np.dtype(
-    [("board", "V24"), ("side_and_en_passant", "u1"), ("clock", "u1"), ("fullmove", "<u2"),
-     ("score", "<i2"), ("result", "u1"), ("spare", "u1")]
-)  # fmt: skip
 CUT = "the file is cut: it ends inside a 32-byte record"
-CASTLING_ROOK = 6
 WORTH_NUMBA = 16 << 20  # bytes; NumPy gets through fewer before numba has been imported
 
 
@@ -115,10 +111,6 @@ class MarlinformatReader(FixedReader):
 
 
 def decode_marlinformat(data: Array) -> tuple[Positions, Array]:
-    stored = data.view(MARLIN)
-    boards = to_boards(data.view(RECORD))  # the two formats start alike
-    boards ^= (boards & 7 == CASTLING_ROOK) * np.int8(CASTLING_ROOK ^ ROOK)
-    black = stored["side_and_en_passant"] >= 128
-    records = from_played(boards, black, stored["score"], stored["result"])
-    details = details_of(black, stored["clock"], stored["fullmove"])
-    return Positions(records, "marlinformat", details), fault_codes(records)
+    record, details = decode_marlin(columns(data.view(RECORD)))
+    records = from_columns(record)
+    return Positions(records, "marlinformat", np.array(details, np.int32)), fault_codes(records)

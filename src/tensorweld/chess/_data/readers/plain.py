@@ -10,8 +10,18 @@ from functools import lru_cache
 
 import numpy as np
 
-from ..positions import CAPTURE, CASTLING, FACTS, PLY, PROMOTION
-from ..records import EMPTY, KING, PAWN, THEIRS, Array
+from ..bitboards import (
+    CASTLES,
+    EN_PASSANT,
+    ORDINARY,
+    PROMOTES,
+    Bitboards,
+    kings,
+    move_facts,
+    pawns,
+    pieces_of,
+)
+from ..records import FACTS, PLY, Array
 from . import lines
 from .base import Cursor, Piece
 from .lines import Fields, LineError
@@ -76,7 +86,7 @@ class PlainReader(LineReader):
         return self.piece(rows, numbers, faults, (end, after, open_keys, *values.values()))
 
     def labels(
-        self, fields: Sequence[Sequence[str]], boards: Array, black: Array, details: Array
+        self, fields: Sequence[Sequence[str]], boards: Bitboards, black: Array, details: Array
     ) -> tuple[Array, Array]:
         details[PLY] = integers(fields[2])
         details[FACTS] |= _move_facts(fields[3], boards, black)
@@ -137,16 +147,19 @@ def _plain_value(key: str, value: str) -> str:
     return value
 
 
-def _move_facts(moves: Sequence[str], boards: Array, black: Array) -> Array:
-    """The squares and flags of UCI moves, on boards that face the mover."""
+def _move_facts(moves: Sequence[str], boards: Bitboards, black: Array) -> Array:
+    """The squares and flags of UCI moves."""
     text = "".join((move or "a1a1").ljust(5) for move in moves).encode()
     letters = np.frombuffer(text, np.uint8).reshape(-1, 5).astype(np.int32)
     origin, target = (8 * (letters[:, i + 1] - ord("1")) + letters[:, i] - ord("a") for i in (0, 2))
-    rows = np.arange(len(boards))
-    mover, victim = boards[rows, origin ^ 56 * black], boards[rows, target ^ 56 * black]
-    sideways = np.abs(letters[:, 2] - letters[:, 0])
-    takes = (victim >= THEIRS) | (mover == PAWN) & (sideways > 0)
-    castles = (mover == KING) & ((sideways > 1) | (victim != EMPTY) & (victim < THEIRS))
-    flags = CAPTURE * takes | CASTLING * castles | PROMOTION * (letters[:, 4] != ord(" "))
-    facts: Array = (origin | target << 6 | flags * (origin != target)).astype(np.int32)
+    ours, sideways = pieces_of(boards, black), np.abs(letters[:, 2] - letters[:, 0])
+    pawn, king = ((those(boards) & ours) >> origin & 1 == 1 for those in (pawns, kings))
+    kinds = {
+        ORDINARY: origin == target,  # the record has no move
+        PROMOTES: letters[:, 4] != ord(" "),
+        CASTLES: king & ((sideways > 1) | (ours >> target & 1 == 1)),
+        EN_PASSANT: pawn & (sideways > 0) & (boards[0] >> target & 1 == 0),
+    }
+    kind = np.select(list(kinds.values()), list(kinds), ORDINARY)
+    facts: Array = move_facts(boards, black, (origin, target, kind, 0)).astype(np.int32)
     return facts

@@ -11,9 +11,10 @@ from typing import ClassVar
 import numpy as np
 
 from ..._errors import DataError
+from ..bitboards import Bitboards, to_record, turned_labels
 from ..fen import BAD_PLACEMENT, parse_placements
 from ..positions import Positions, PositionsWithoutResults, details_of
-from ..records import Array, from_boards, turn, turn_labels
+from ..records import Array, from_columns
 from ..validity import CAUSES, fault_codes
 from . import lines, tables
 from .base import HEAD, Cursor, Piece, Reader
@@ -86,11 +87,10 @@ class LineReader(Reader):
         """Positions for `rows`, and a mask of the possible ones. The rest join `faults`."""
         fields = list(zip(*rows, strict=True)) or [()] * 8
         boards, malformed = parse_placements(fields[0])
-        black = np.array([side == "b" for side in fields[1]], bool)
-        boards = turn(boards, black)
+        black = np.array([side == "b" for side in fields[1]], np.int64)
         details = details_of(black, integers(fields[2]), integers(fields[3]))
         score, result = self.labels(fields[4:], boards, black, details)
-        records = from_boards(boards, score, result)
+        records = from_columns(to_record(boards, black, score, result))
         codes = fault_codes(records)
         sound = ~malformed & (codes == 0)
         for index in np.flatnonzero(~sound).tolist():
@@ -100,11 +100,11 @@ class LineReader(Reader):
         return kind(records, self.format, details), sound
 
     def labels(
-        self, fields: Sequence[Sequence[str]], boards: Array, black: Array, details: Array
+        self, fields: Sequence[Sequence[str]], boards: Bitboards, black: Array, details: Array
     ) -> tuple[Array, Array]:
         """The mover's score and result, from the fields after the FEN."""
-        result = np.array([RESULTS[key] for key in fields[1]], np.int16)
-        return turn_labels(integers(fields[0]), result, black)
+        result = np.array([RESULTS[key] for key in fields[1]], np.int64)
+        return turned_labels(black, integers(fields[0]), result)
 
     def piece(
         self, rows: Sequence[Fields], numbers: Sequence[int], faults: Faults, cursor: Cursor

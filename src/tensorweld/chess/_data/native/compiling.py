@@ -1,24 +1,32 @@
-"""Bit operations on signed 64-bit words, as single instructions where the CPU has them.
-
-Everything is int64 because numba turns a mix of signed and unsigned into floats.
-"""
+"""Compiling with numba, and the bit operations as single instructions where the CPU has them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic, overload, register_jitable
 
-from .. import validity
-from ..records import Array
+from .. import bitboards, marlin, validity  # noqa: F401  (they fill SHARED)
+from ..bits import (
+    SHARED,
+    Function,
+    Word,
+    changed_if,
+    deposit,
+    extract,
+    lowest,
+    minus,
+    popcount,
+    selection,
+    swap_bytes,
+)
+from ..records import CLOCK, FACTS, PLY, Array, Record
 from .caching import ForgivingCache
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Nothing here allocates, and counting references to the arrays would cost more than decoding.
 OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
@@ -69,12 +77,8 @@ def _with_bmi2(name: str, portable: Callable[[int, int], int]) -> Callable[[int,
 
 
 _DEFINED_AT_ZERO = ir.Constant(ir.IntType(1), 0)
-popcount = _unary(lambda builder, x: builder.ctpop(x))
-lowest = _unary(lambda builder, x: builder.cttz(x, _DEFINED_AT_ZERO))
 leading_zeros = _unary(lambda builder, x: builder.ctlz(x, _DEFINED_AT_ZERO))
-swap_bytes = _unary(lambda builder, x: builder.bswap(x))
 shift_right = _binary(lambda builder, x, count: builder.lshr(x, count))
-minus = _binary(lambda builder, x, y: builder.sub(x, y))  # numba's own may assume no overflow
 
 
 def extract_portably(value: int, mask: int) -> int:
@@ -97,12 +101,26 @@ def deposit_portably(value: int, mask: int) -> int:
     return spread
 
 
-extract = _with_bmi2("pext", extract_portably)
-deposit = _with_bmi2("pdep", deposit_portably)
+def _stand_in(operation: Callable[..., Any], instruction: Callable[..., int]) -> None:
+    """Where compiled code calls one of `bits`'s operations, have it use `instruction`."""
+    register = overload(operation, jit_options={"forceinline": True, **OPTIONS})
+    register(lambda *words: lambda *words: instruction(*words))
+
+
+_stand_in(popcount, _unary(lambda builder, x: builder.ctpop(x)))
+_stand_in(lowest, _unary(lambda builder, x: builder.cttz(x, _DEFINED_AT_ZERO)))
+_stand_in(swap_bytes, _unary(lambda builder, x: builder.bswap(x)))
+_stand_in(minus, _binary(lambda builder, x, y: builder.sub(x, y)))
+_stand_in(selection, _unary(lambda builder, mask: mask))
+_stand_in(extract, _with_bmi2("pext", extract_portably))
+_stand_in(deposit, _with_bmi2("pdep", deposit_portably))
+_stand_in(changed_if, inline(lambda wanted, change, words: change(words) if wanted else words))
+for _function in SHARED:
+    inline(_function)
 
 
 @inline
-def nth_bit(bits: int, index: int) -> int:
+def nth_bit(bits: int, index: int) -> Word:
     return lowest(deposit(1 << index, bits))
 
 
@@ -110,11 +128,6 @@ def nth_bit(bits: int, index: int) -> int:
 def all_if(condition: int) -> int:
     """A mask that stands in for a branch that would be mispredicted."""
     return -np.int64(condition)  # type: ignore[return-value]
-
-
-@inline
-def signed16(value: int) -> int:
-    return value << 48 >> 48
 
 
 @inline
@@ -126,13 +139,22 @@ def load(data: Array, at: int) -> int:
     return word
 
 
-overload(validity.popcount)(lambda bits: lambda bits: popcount(bits))
-inline(validity.plane)
-inline(validity.fault_words)
+@inline
+def load_record(data: Array, at: int) -> Record:
+    return load(data, at), load(data, at + 8), load(data, at + 16), load(data, at + 24)
 
 
 @inline
-def fault_code(record: tuple[int, int, int, int]) -> int:
+def store(
+    records: Array, details: Array, index: int, record: Record, ply: int, clock: int, facts: int
+) -> None:
+    row = np.uint64(index)
+    records[row, 0], records[row, 1], records[row, 2], records[row, 3] = record
+    details[PLY, row], details[CLOCK, row], details[FACTS, row] = ply, clock, facts
+
+
+@inline
+def fault_code(record: Record) -> int:
     """`validity.fault_codes` for one record."""
     occupied, low, high, labels = record
     faults = validity.fault_words(occupied, low, high, labels, validity.NTH, validity.FIRST)
