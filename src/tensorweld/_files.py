@@ -16,6 +16,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from tensorweld._errors import OutputExistsError
+
 PathLike = str | os.PathLike[str]
 
 _WINDOWS = sys.platform == "win32"
@@ -33,7 +35,7 @@ def atomic_path(path: PathLike, *, folder: bool = False, durable: bool = True) -
     """
     target = Path(os.path.realpath(path))
     if not folder and target.exists() and not target.is_file():
-        raise FileExistsError(f"{path} is a folder or a device; name a file to write")
+        raise OutputExistsError(f"{path} is a folder or a device; name a file to write")
     try:
         with _workshop(target) as workshop:
             draft = workshop / "new"

@@ -66,6 +66,11 @@ def test_info_and_validate(run):
     assert run("data validate bad.txt --skip-bad")[0] == 0
 
 
+def test_info_says_that_a_file_has_no_results(run, tmp_path):
+    (tmp_path / "scores.csv").write_text(f"fen,score\n{FEN},25\n")
+    assert "results for the side to move: none\n  scores: -25" in run("data info scores.csv")[1]
+
+
 def test_eval(run):
     shapes = {"l0w": (768, 8), "l0b": (8,), "l1w": (16, 1)}
     weights = {name: np.zeros(shape) for name, shape in shapes.items()} | {"l1b": np.array([-0.5])}

@@ -112,7 +112,7 @@ def info(inputs: Inputs, format: Format = None, skip_bad: SkipBad = False) -> No
             shares = ", ".join(f"{n:,} {name} ({n / read:.1%})" for name, n in results.items())
             scores = f"{summary.lowest_score} to {summary.highest_score}"
             scores += f", mean {summary.score_sum / read:.1f}"
-            print(f"  results for the side to move: {shares}")
+            print(f"  results for the side to move: {shares if any(results.values()) else 'none'}")
             print(f"  scores: {'none' if summary.format == 'book' else scores}")
             print(f"  pieces: mean {summary.piece_sum / read:.1f}")
         print(f"  {summary.counts}")

@@ -10,6 +10,9 @@ from typing import Annotated
 
 from typer import Option
 
+from tensorweld._errors import OutputExistsError
+from tensorweld._files import atomic_output
+
 from .evaluate import START
 from .messages import plain_warnings
 
@@ -27,12 +30,11 @@ def demo(
 ) -> None:
     """Train a small chess network on the positions that come with tensorweld."""
     from tensorweld import chess, optim
-    from tensorweld._files import atomic_output
 
     export, drawing = out / "quantised.bin", out / "graph.dot"
     for path in () if any(out.glob("demo-*/checkpoint.json")) else (export, drawing):
         if path.exists():
-            raise FileExistsError(f"{path} is not from an earlier demo; choose another --out")
+            raise OutputExistsError(f"{path} is not from an earlier demo; choose another --out")
     sample = chess.load_sample()
     print(
         f"A (768 -> 128)x2 -> 1 network learns from {len(sample.training):,} positions of "

@@ -11,7 +11,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
-from .messages import USER_ERRORS, describe
+from tensorweld._errors import MissingPackageError
+
+from .messages import describe, is_users_error
 
 # What launchers set: MPICH, Intel MPI, MS-MPI and Slurm; Open MPI; anything that speaks PMIx.
 _SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
@@ -44,12 +46,12 @@ def _world() -> Any:
     except (ImportError, RuntimeError) as error:  # the second is for want of an MPI library
         if rank:
             sys.exit(0)  # on a failure here, the launcher might kill rank 0 before it has spoken
-        raise ImportError(
+        raise MissingPackageError(
             "training under mpiexec needs mpi4py and an MPI library: pip install "
             f"'tensorweld[mpi]', and mpich too if the machine has no MPI ({error})"
         ) from None
     if MPI.COMM_WORLD.size == 1 and (size or rank):
-        raise ImportError(
+        raise MissingPackageError(
             f"the launcher started several ranks, but mpi4py's library ({MPI.get_vendor()[0]}) "
             "sees only one; use the mpiexec that belongs to that library"
         )
@@ -64,7 +66,7 @@ def _end(comm: Any, error: BaseException) -> NoReturn:
     """Leave together, with each cause said once; or, if the others go on, abort the job."""
     if isinstance(error, KeyboardInterrupt):
         status, cause = 130, ""
-    elif isinstance(error, USER_ERRORS):
+    elif is_users_error(error):
         status, cause = 1, describe(error)
     else:
         status, cause = 1, "".join(traceback.format_exception(error)).rstrip()

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from . import data, demo, devices, evaluate, generate, train
-from .messages import USER_ERRORS, describe
+from .messages import describe, is_users_error
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -52,6 +52,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
             reconfigure(errors="backslashreplace")  # not every console has every character
     try:
         app(arguments, prog_name="tensorweld")
-    except USER_ERRORS as error:
+    except Exception as error:
+        if not is_users_error(error):
+            raise
         print(f"error: {describe(error)}", file=sys.stderr)
         sys.exit(1)

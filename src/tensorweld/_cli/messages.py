@@ -9,8 +9,11 @@ from contextlib import contextmanager
 
 from tensorweld import TensorweldError
 
-# What bad input or a lacking machine raises. Anything else is a bug and keeps its traceback.
-USER_ERRORS = (TensorweldError, ValueError, OSError, ImportError, IndexError, MemoryError)
+
+def is_users_error(error: BaseException) -> bool:
+    """Whether bad input or the machine is the cause. Anything else is a bug and keeps its trace."""
+    from_the_system = isinstance(error, OSError) and error.errno is not None
+    return from_the_system or isinstance(error, TensorweldError | MemoryError)
 
 
 @contextmanager

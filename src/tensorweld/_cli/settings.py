@@ -16,10 +16,8 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import msgspec
 
-from tensorweld import chess, optim
+from tensorweld import TensorweldError, chess, optim
 from tensorweld.chess import ChessError
-
-from .train import train
 
 MOST_BYTES, DEEPEST = 4 << 20, 32
 # tomllib's time and memory grow with the square of a dotted key's length.
@@ -37,35 +35,34 @@ _NOUNS = {
     dict: "a table",
     Mapping: "a table",
 }
-_FLAGS = {
-    name: hint
-    for name, hint in get_type_hints(train).items()
-    if name not in ("context", "config", "return")
-}
-_KEYS = _FLAGS | {"lr": float | str, "wdl": float | str, "optimiser": str | dict, "filter": dict}
+_FILE_TYPES = {"lr": float | str, "wdl": float | str, "optimiser": str | dict, "filter": dict}
 
 
-def gathered(flags: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings that were given, with the optimiser made. Flags win over the file."""
+def gathered(flags: Mapping[str, Any], types: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that were given, with the optimiser made. Flags win over the file.
+
+    Every flag but `config` may be a key of the file, and `types` has the type of each.
+    """
+    keys = {name: types[name] for name in types if name in flags and name != "config"}
     paths = [Path(path) for path in flags["data"] or ()]
     files = [path for path in paths if path.suffix.lower() == ".toml"]
     given = {**flags, "data": [path for path in paths if path not in files]}
     files += [Path(flags["config"])] if flags["config"] else []
     if len(files) > 1:
-        raise ValueError(f"give one file of settings, not both {files[0]} and {files[1]}")
-    given = {name: given[name] for name in _FLAGS if given[name] not in (None, [], ())}
+        raise ChessError(f"give one file of settings, not both {files[0]} and {files[1]}")
+    given = {name: given[name] for name in keys if given[name] not in (None, [], ())}
     kind = given.pop("optimiser", None)
     if not files:
         return given | {"optimiser": _optimiser({"kind": kind} if kind else {}, Path())}
     try:
-        return _read(files[0], kind) | given
-    except ValueError as error:
-        raise ValueError(f"{files[0]}: {error}") from None
+        return _read(files[0], keys | _FILE_TYPES, kind) | given
+    except TensorweldError as error:
+        raise ChessError(f"{files[0]}: {error}") from None
 
 
-def _read(path: Path, kind: str | None) -> dict[str, Any]:
+def _read(path: Path, keys: Mapping[str, Any], kind: str | None) -> dict[str, Any]:
     folder = path.parent
-    settings = _table(_parsed(path), _KEYS, folder)
+    settings = _table(_parsed(path), keys, folder)
     if "filter" in settings:
         hints = get_type_hints(chess.Filter)
         settings["filter"] = _table(settings["filter"], hints, folder, "filter.")
@@ -78,12 +75,12 @@ def _parsed(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
         data = file.read(MOST_BYTES + 1)
     if len(data) > MOST_BYTES:
-        raise ValueError(f"a file of settings may hold at most {MOST_BYTES >> 20} MiB")
+        raise ChessError(f"a file of settings may hold at most {MOST_BYTES >> 20} MiB")
     try:
         text = data.decode(json.detect_encoding(data))  # it knows UTF-16, UTF-32 and their marks
     except UnicodeDecodeError as error:
         line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
-        raise ValueError(
+        raise ChessError(
             f"line {line} is not {error.encoding.upper()} text; save the file as UTF-8"
         ) from None
     lines = re.split("\r\n?|\n", text)
@@ -93,17 +90,19 @@ def _parsed(path: Path) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         # The line as Python writes it shows what an editor hides, such as a no-break space.
         if place := re.search(r"at line (\d+), column \d+\)$", str(error)):
-            raise ValueError(f"{error}: {lines[int(place[1]) - 1][:80]!r}") from None
-        raise
+            raise ChessError(f"{error}: {lines[int(place[1]) - 1][:80]!r}") from None
+        raise ChessError(str(error)) from None
+    except ValueError:  # from int(), which tomllib does not guard
+        raise ChessError("a number in it has thousands of digits") from None
     except RecursionError:
         pass
-    raise ValueError(f"its lists or tables are nested more than {DEEPEST} deep")
+    raise ChessError(f"its lists or tables are nested more than {DEEPEST} deep")
 
 
 def _optimiser(table: dict[str, Any], folder: Path) -> optim.Optimiser:
     kind = _value("optimiser.kind", table.pop("kind", "adamw"), str, folder)
     if (usual := chess.OPTIMISERS.get(kind.lower())) is None:
-        raise ValueError(
+        raise ChessError(
             f"there is no optimiser {kind!r}; choose from {', '.join(chess.OPTIMISERS)}"
         )
     hints = {n: hint for n, hint in get_type_hints(type(usual)).items() if n not in ("_", "slots")}
@@ -125,9 +124,9 @@ def _table(
         if name not in hints:
             close = difflib.get_close_matches(name[:80].lower(), list(hints), 1)
             hint = f"did you mean {close[0]!r}?" if close else f"the keys are {', '.join(hints)}"
-            raise ValueError(f"unknown key {prefix + key[:80]!r}; {hint}")
+            raise ChessError(f"unknown key {prefix + key[:80]!r}; {hint}")
         if name in settings:
-            raise ValueError(f"{prefix + name} is given twice")
+            raise ChessError(f"{prefix + name} is given twice")
         settings[name] = _value(prefix + key, value, hints[name], folder)
     return settings
 
@@ -148,7 +147,7 @@ def _value(key: str, value: Any, hint: Any, folder: Path) -> Any:
     except msgspec.ValidationError as error:
         if isinstance(error.__cause__, ChessError):
             raise error.__cause__ from None
-        raise ValueError(f"{key} must be {_noun(hint)}, not {reprlib.repr(value)}") from None
+        raise ChessError(f"{key} must be {_noun(hint)}, not {reprlib.repr(value)}") from None
 
 
 def _noun(hint: Any) -> str:

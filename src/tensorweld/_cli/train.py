@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import fields, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_type_hints
 
 from typer import Argument, Context, Option
 
+from .launcher import launched_ranks
 from .messages import plain_warnings
 
 Count = int | None
@@ -62,16 +64,13 @@ def train(
     quiet: Annotated[Switch, Option("--quiet", help="Print only warnings and errors.")] = None,
 ) -> None:
     """Train a chess network, and export it as OUT/<net>-<superbatch>/quantised.bin."""
-    from .launcher import launched_ranks
-    from .settings import gathered
+    from .settings import gathered  # late, like chess itself, so that --help is quick
 
     with plain_warnings(), launched_ranks() as comm:
-        _run(gathered(context.params), comm)
+        _run(gathered(context.params, get_type_hints(train)), comm)
 
 
 def _run(settings: dict[str, Any], comm: Any) -> None:
-    from dataclasses import fields, replace
-
     from tensorweld import chess
 
     def some(*names: str) -> dict[str, Any]:
@@ -88,7 +87,9 @@ def _run(settings: dict[str, Any], comm: Any) -> None:
         return chess.Dataset(paths, filter=rules, **some("format", "skip_bad", "seed"))
 
     if not settings.get("data"):
-        raise ValueError("name the data files to train on; `tensorweld train --help` says how")
+        raise chess.ChessError(
+            "name the data files to train on; `tensorweld train --help` says how"
+        )
     design = some("hidden", "name", "activation", "three_way", "quantisation_aware")
     chess.train(
         chess.standard_network(settings.get("net", "small"), **design),

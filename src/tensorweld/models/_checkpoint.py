@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 import tensorweld as tw
 from tensorweld import nn
+from tensorweld._errors import MissingPackageError
 
 _Network = TypeVar("_Network", bound=nn.Module)
 
@@ -34,7 +35,7 @@ def optional(package: str) -> ModuleType:
     try:
         return importlib.import_module(package)
     except ImportError as error:
-        raise ImportError(
+        raise MissingPackageError(
             f"this needs {package.partition('.')[0]}: pip install 'tensorweld[models]'"
         ) from error
 
@@ -123,14 +124,20 @@ class Checkpoint:
             raise CheckpointError(f"{path} must hold a JSON object")
         return contents
 
-    def size(self, key: str, default: int | None = None) -> int:
+    def size(self, key: str, default: int | None = None, most: float = 1 << 24) -> int:
         """A whole number from config.json."""
         value = default if self.config.get(key) is None else self.config[key]
         if type(value) is not int or value < 1:
             raise CheckpointError(
                 f"{self.name}: {key} in config.json must be a positive integer, not {value!r}"
             )
+        if value > most:
+            raise CheckpointError(f"{self.name}: {key} in config.json may be at most {most:,}")
         return value
+
+    def epsilon(self, key: str, default: float) -> float:
+        """What a norm adds to the variance, which may be nothing."""
+        return 0.0 if self.config.get(key) == 0 else self.number(self.config, key, default)
 
     def number(self, settings: Mapping[str, Any], key: str, default: float | None = None) -> float:
         """A positive number from config.json, or from a part of it."""
@@ -152,7 +159,8 @@ class Checkpoint:
     def tensors(self) -> dict[str, tw.Tensor]:
         """Every weight, mapped from its file."""
         if quantised := self.config.get("quantization_config"):
-            raise self.unsupported("the quantisation", quantised.get("quant_method"))
+            method = quantised.get("quant_method") if isinstance(quantised, dict) else quantised
+            raise self.unsupported("the quantisation", method)
         tensors: dict[str, tw.Tensor] = {}
         for shard in self._shards():
             tensors |= nn.load_tensors(self.file(shard), mapped=True)

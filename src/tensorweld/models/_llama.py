@@ -92,11 +92,11 @@ def context_length(checkpoint: Checkpoint) -> int:
 
 def _positions(checkpoint: Checkpoint) -> int:
     usual = _USUAL_POSITIONS[checkpoint.config["model_type"]]
-    return checkpoint.size("max_position_embeddings", usual)
+    return checkpoint.size("max_position_embeddings", usual, most=math.inf)
 
 
 def _norm(checkpoint: Checkpoint) -> nn.RMSNorm:
-    return nn.RMSNorm(checkpoint.size("hidden_size"), checkpoint.config.get("rms_norm_eps", 1e-6))
+    return nn.RMSNorm(checkpoint.size("hidden_size"), checkpoint.epsilon("rms_norm_eps", 1e-6))
 
 
 def _rotary_settings(checkpoint: Checkpoint) -> dict[str, Any]:

@@ -38,7 +38,7 @@ _RENAMED = {
 
 
 def _norm(checkpoint: Checkpoint) -> nn.LayerNorm:
-    eps = checkpoint.config.get("layer_norm_eps", 1e-12)
+    eps = checkpoint.epsilon("layer_norm_eps", 1e-12)
     return nn.LayerNorm(checkpoint.size("hidden_size"), eps)
 
 

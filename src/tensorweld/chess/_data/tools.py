@@ -12,7 +12,9 @@ from typing import IO, BinaryIO
 
 import numpy as np
 
+from tensorweld._errors import OutputExistsError
 from tensorweld._files import PathLike, atomic_output
+from tensorweld._flags import check_flags
 
 from .._errors import ChessError, DataError
 from .filters import Counts, Sieve
@@ -40,6 +42,7 @@ def convert(
     `output` appears only when whole. It may never be an input, and replaces another file only with
     `overwrite`. `progress` is called with the work done and the total.
     """
+    check_flags("convert", overwrite=overwrite)
     if to not in OUTPUT_FORMATS:
         raise ChessError(f"cannot write {to!r}; choose from {', '.join(OUTPUT_FORMATS)}")
     data = as_dataset(data)
@@ -62,8 +65,11 @@ def shuffle(
 
     It uses about `memory` bytes, and a temporary file beside `output` and as large.
     """
+    check_flags("shuffle", overwrite=overwrite)
     if memory < 1 << 20:
         raise ChessError(f"shuffling needs at least 1 MiB of memory, not {memory} bytes")
+    if memory > 1 << 50:
+        raise ChessError("shuffling can use at most 1 PiB of memory")
     data, size = as_dataset(data), memory // BYTES_IN_FLIGHT
     random = np.random.default_rng(data.seed)
     with _output(data, output, overwrite) as file, _spool(output) as spool:
@@ -87,6 +93,7 @@ def interleave(
 
     Shuffled inputs give a shuffled output. It uses a temporary file beside `output` and as large.
     """
+    check_flags("interleave", overwrite=overwrite)
     data = as_dataset(data)
     random = np.random.default_rng(data.seed)
     with _output(data, output, overwrite) as file, _spool(output) as spool:
@@ -163,7 +170,7 @@ def _output(data: Dataset, path: PathLike, overwrite: bool) -> Iterator[BinaryIO
             if not isinstance(reader, ArrayReader) and os.path.samefile(reader.path, path):
                 raise ChessError(f"{path} is also an input; choose another name for the output")
         if os.path.isfile(path) and not overwrite:
-            raise FileExistsError(f"{path} already exists; pass --overwrite to replace it")
+            raise OutputExistsError(f"{path} already exists; pass --overwrite to replace it")
     with atomic_output(path) as file:
         yield file
         if data.counts.kept == 0:

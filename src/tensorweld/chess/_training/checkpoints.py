@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 import hashlib
 import json
-import os
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -96,8 +95,7 @@ def _save_tensors(path: Path, tensors: dict[str, Array]) -> str:
 def load_checkpoint(folder: PathLike) -> Checkpoint:
     """Read a checkpoint's folder. One that is cut or corrupt raises `DataError`."""
     folder = Path(folder)
-    if not folder.exists():
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(folder))
+    folder.stat()  # a folder that is absent is not a damaged one
     index = read_index(folder / INDEX)
     if (folder / EXPORT).exists() and EXPORT in index["files"]:  # it may have gone to an engine
         _verified(folder / EXPORT, index["files"])

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tensorweld._errors import OutputExistsError
 from tensorweld._files import PathLike, atomic_path
 
 from .._data.records import Array
@@ -55,7 +56,7 @@ def save_optimiser_state(folder: PathLike, state: OptimiserState) -> None:
     """Write `state` as a new folder, which appears whole. Absent moments are written as zero."""
     folder = Path(folder)
     if folder.exists() and any(folder.iterdir()):
-        raise FileExistsError(f"{folder} already exists and is not empty")
+        raise OutputExistsError(f"{folder} already exists and is not empty")
     files = {}
     for part in PARTS:
         tensors = getattr(state, part)

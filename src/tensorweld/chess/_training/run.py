@@ -15,7 +15,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorweld._errors import OutputExistsError
 from tensorweld._files import PathLike
+from tensorweld._flags import check_flags
 
 from .._data.reading import Dataset, Sources
 from .._data.records import Array
@@ -69,6 +71,7 @@ def train(
         quiet: print nothing.
         comm: an mpi4py communicator whose ranks share each batch. Rank 0 prints and saves.
     """
+    check_flags("train", resume=resume, overwrite=overwrite, bullet_state=bullet_state, quiet=quiet)
     if resume and overwrite:
         raise ChessError("resume and overwrite contradict each other; choose one")
     recipe, folder = recipe or Recipe(), RunFolder(Path(out), network.name)
@@ -80,7 +83,7 @@ def train(
     with ExitStack() as claim, run.display:
         ranks.on_first(claim.enter_context, folder.claimed())
         if (earlier := ranks.on_first(folder.places)) and not (resume or overwrite):
-            raise FileExistsError(
+            raise OutputExistsError(
                 f"{folder.checkpoint(earlier[0])} is from an earlier run; continue it with "
                 "--resume, replace it with --overwrite, or choose another folder with --out"
             )

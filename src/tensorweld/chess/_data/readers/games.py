@@ -7,6 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tensorweld._errors import MissingPackageError
+
 from ..._errors import DataError
 from ..filters import NO_RULES, SimpleRules
 from ..positions import Positions
@@ -30,7 +32,7 @@ class GameReader(Reader):
     def __init__(self, path: str, size: int) -> None:
         super().__init__(path, size)
         if not have_numba():
-            raise ImportError(
+            raise MissingPackageError(
                 f"{path} is {self.format}, and reading that needs numba: "
                 "install tensorweld's chess extra, or run `pip install numba`"
             )
