@@ -1,6 +1,8 @@
 """Chess engines' networks: their data, their training, and the export that an engine loads."""
 
-from . import schedules
+import sys as _sys
+
+from . import _old_names, schedules
 from ._data.bitboards import to_boards
 from ._data.fen import from_fens, to_fens
 from ._data.filters import FORMATS, Counts, Filter, default_filter
@@ -40,6 +42,8 @@ from ._training.checkpoints import Checkpoint, LogRow, load_checkpoint
 from ._training.optimiser_state import OptimiserState, load_optimiser_state, save_optimiser_state
 from ._training.recipe import OPTIMISERS, Model, Recipe
 from ._training.run import TrainingResult, train
+
+_sys.meta_path.append(_old_names.OldNames())
 
 __all__ = [
     "FORMATS",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -69,11 +69,23 @@ class Dataset:
         self.counts = Counts()
         """What the latest iteration has read, dropped and skipped so far."""
         self._sieve = Sieve(filter, keep)
-        self._results_unused = False  # known of a training run's data, once that is checked
         self._readers = [_reader(source, index, format) for index, source in enumerate(listed)]
-        self._without_results = [reader.path for reader in self._readers if not reader.has_results]
+        self._note_missing_results()
         for reader in [] if skip_bad else self._readers:
             reader.check_end()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_without_results" not in state:  # pickled by version 0.1.0, whose readers knew less
+            for reader in self._readers:
+                if not isinstance(reader, ArrayReader):
+                    fresh = type(reader)(reader._absolute_path, reader.size)
+                    vars(reader).update(vars(fresh), path=reader.path)
+            self._note_missing_results()
+
+    def _note_missing_results(self) -> None:
+        self._results_unused = False  # known of a training run's data, once that is checked
+        self._without_results = [reader.path for reader in self._readers if not reader.has_results]
 
     @property
     def formats(self) -> list[str]:
