@@ -110,6 +110,15 @@ def test_results_alone_are_a_book(write):
         (table("fen result score", "{fen}|1|0|0"), "1: the header does not fit"),
         (f"{A} | 1 | 0\nfen | result | score\n{A} | 1 | 0\n", "2: this header has other columns"),
         (table("fen,wdl,cp", "{fen},1,0") + table("fen,cp,wdl", "{fen},1,0"), "5: this header"),
+        *(
+            (table("fen|score|result", "{fen}|1|0") + table(header, row), "5: this header")
+            for header, row in [
+                ("fen|stm_score|stm_result", "{fen}|1|0"),
+                ("FEN string|depth|result|score", "{fen}|9|1|0"),
+                ("fen|depth|in_check", "{fen}|9|0"),
+                ("# fen|result|score", "{fen}|1|0"),
+            ]
+        ),
     ],
 )
 def test_a_fault_in_a_header_cannot_be_skipped(write, content, cause):
@@ -196,3 +205,11 @@ def test_a_run_that_uses_results_refuses_scores_alone(scores, tmp_path, network,
 def test_validation_needs_results_too(scores, sample, tmp_path):
     with pytest.raises(DataError, match=r"scores\.csv: .*wdl is 1"):
         chess.train(NETWORK, sample.held_out, tmp_path, replace(RECIPE, wdl=1), validation=scores)
+
+
+@pytest.mark.parametrize(
+    "between", ["FEN string|value|winner", "# fen|eval|wdl", "# fen, by depth"]
+)
+def test_a_later_header_that_agrees_is_passed_over(write, between):
+    row = "{fen}|{score}|{result}"
+    assert labels(write(table("fen|score|result", row) + table(between, row))) == FOR_THE_MOVER * 2

@@ -96,3 +96,22 @@ def test_summary(sample, write):
     )
     assert (summary.counts.bad.total(), len(summary.errors)) == (12, 10)
     assert summary.errors[0].offset == records.nbytes
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_an_output_that_appears_meanwhile_is_kept(sample, tmp_path, tool):
+    path = tmp_path / "out"
+    with pytest.raises(FileExistsError):
+        tool(sample.training[:9], path, progress=lambda *_: path.write_text("another job's"))
+    assert path.read_text() == "another job's"
+
+
+def test_an_input_is_known_after_a_change_of_folder(sample, tmp_path, monkeypatch):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        monkeypatch.chdir(tmp_path / name)
+        sample.training[:9].tofile("games.bf")
+    data = Dataset("games.bf")
+    monkeypatch.chdir(tmp_path / "a")
+    with pytest.raises(ChessError, match="also an input"):
+        chess.shuffle(data, tmp_path / "b" / "games.bf", overwrite=True)

@@ -248,6 +248,18 @@ def test_after_a_failed_overwrite_either_run_can_be_resumed(
     assert contents(earlier) == contents(finished)
 
 
+def test_going_further_never_guesses_which_run_is_meant(run, finished, tmp_path, monkeypatch):
+    out = shutil.copytree(finished, tmp_path / "out")
+    with monkeypatch.context() as patch:
+        on_call(patch, tw.Trainer, "step", 3, lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            run(out, replace(RECIPE, superbatches=2), overwrite=True)
+    before = contents(out)
+    with pytest.raises(chess.ChessError, match=r"delete .*replacing\.json"):
+        run(out, replace(RECIPE, superbatches=6), resume=True)
+    assert contents(out) == before
+
+
 def test_two_runs_cannot_share_a_name_and_a_folder_at_once(run, tmp_path, monkeypatch):
     on_call(monkeypatch, tw.Trainer, "step", 2, lambda *_: run(tmp_path, resume=True))
     with pytest.raises(chess.ChessError, match="another process"):

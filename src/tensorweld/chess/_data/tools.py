@@ -7,7 +7,6 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import IO, BinaryIO
 
 import numpy as np
@@ -165,21 +164,25 @@ def _bytes(records: Array) -> memoryview:
 @contextmanager
 def _output(data: Dataset, path: PathLike, overwrite: bool) -> Iterator[BinaryIO]:
     data._require_results(f"{path} would have to store one for each position")
-    if os.path.exists(path):
-        for reader in data._readers:
-            if not isinstance(reader, ArrayReader) and os.path.samefile(reader.path, path):
-                raise ChessError(f"{path} is also an input; choose another name for the output")
+    for reader in data._readers if os.path.exists(path) else ():
+        if not isinstance(reader, ArrayReader) and os.path.samefile(reader._absolute_path, path):
+            raise ChessError(f"{path} is also an input; choose another name for the output")
+
+    def check_vacant() -> None:
         if os.path.isfile(path) and not overwrite:
             raise OutputExistsError(f"{path} already exists; pass --overwrite to replace it")
+
+    check_vacant()
     with atomic_output(path) as file:
         yield file
         if data.counts.kept == 0:
             raise ChessError(f"{path} was not written, as no position was kept: {data.counts}")
+        check_vacant()  # another job may have written it in the hours that this one took
 
 
 def _spool(output: PathLike) -> IO[bytes]:
     """Beside the output, because the system's temporary folder is often small or in memory."""
-    return tempfile.TemporaryFile(dir=Path(output).resolve().parent)
+    return tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(output)))
 
 
 def _first_half(progress: Progress | None) -> Progress | None:

@@ -139,9 +139,16 @@ class _Run:
             return False
         with Stream(self.data, 1, buffer_size=self.recipe.buffer_size) as stream:
             own = _identity(self.settings, stream.position)
-        if own == successor or own == _identity(earlier.settings, earlier.position):
+        before = _identity(earlier.settings, earlier.position)
+        if own in (successor, before):
             return own == successor
-        return not _changes(successor, own)
+        extends_successor = not _changes(successor, own)
+        if extends_successor and not _changes(before, own):
+            raise ChessError(
+                "these settings extend both the run that has checkpoints and one that was to "
+                f"replace it; delete {self.folder.note} to resume the first, or use --overwrite"
+            )
+        return extends_successor
 
     def restore(self, path: Path, checkpoint: Checkpoint) -> None:
         usual = {n: x for n, x in describe_defaults(self.recipe).items() if n in self.settings}

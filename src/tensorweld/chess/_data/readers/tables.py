@@ -11,6 +11,7 @@ from . import lines
 from .lines import BOARD_LIKE, Fields, LineError
 
 SEPARATORS = "|;\t,:"
+COMMENT_CHARACTERS = "#/;%- \t"
 NO_RESULT = "0.5"  # fills the record's field; the reader marks its positions as having none
 _FEN = {"fen", "epd", "position", "board"}
 _SCORE = {"score", "eval", "evaluation", "cp", "centipawn"}
@@ -93,6 +94,17 @@ class Header:
         return any(
             bool(found) if at is None else self.fen[0] + at not in found for found, at in named
         )
+
+    def speaks_against(self, layout: Layout) -> bool:
+        """Whether a name rules out a column that `layout` reads. An unknown name does not."""
+        if not self.fen or self.separator == " ":
+            return False
+        for found, at in zip((self.score, self.result), layout.from_fen, strict=True):
+            if at is not None and 0 <= (index := self.fen[0] + at) < len(self.names):
+                words = self.words[index]
+                if _not_whites(words) or (index not in found and (found or words & _OTHER)):
+                    return True
+        return False
 
 
 class Table:
@@ -179,7 +191,7 @@ def find_table(head: Sequence[str]) -> Table | None:
     for number, line in sorted(
         above[-LINES_ABOVE:], key=lambda pair: (not lines.tidy(pair[1]), -pair[0])
     ):
-        for spelling in dict.fromkeys([line, line.lstrip("#/;%- \t")]):
+        for spelling in dict.fromkeys([line, line.lstrip(COMMENT_CHARACTERS)]):
             header = Header.of(spelling)
             if header.purposes and (found := _fit(header, rows, bool(lines.tidy(line)))):
                 separator, fens = found
@@ -247,7 +259,7 @@ def _layout(
             both = " and ".join(repr(names[index]) for index in found[:2])
             raise HeaderError(f"either of {both} could be the {purpose}; rename one", number)
         words = header.words[found[0]] if found and purpose != "FEN" else set()
-        if words & _NOT_WHITES and "white" not in words:
+        if _not_whites(words):
             cause = f"the {purpose} must be White's, but its column is called {names[found[0]]!r}"
             raise HeaderError(cause, number)
     chosen = ((scores, header.score, "score"), (results, header.result, "result"))
@@ -261,6 +273,10 @@ def _layout(
         if (index := next((i for i in unread if may_be(_SCORE, i)), None)) is not None:
             notes.append(f"no scores are read; if {names[index]!r} holds them, name it score")
     return Layout(fens[0], scores[0] if scores else None, results[0] if results else None), notes
+
+
+def _not_whites(words: set[str]) -> bool:
+    return bool(words & _NOT_WHITES) and "white" not in words
 
 
 def _cells(line: str, separator: str, names: Sequence[str]) -> list[str]:

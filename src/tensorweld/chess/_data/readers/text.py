@@ -157,6 +157,8 @@ class TextReader(LineReader):
                 if row := parse(line):
                     rows.append(row)
                     numbers.append(number)
+                elif (offset or rows) and "fen" in line.lower():
+                    self._check_comment(line, number)
             except LineError as fault:
                 if not self._is_header(line, number, offset == 0 and not rows and not faults):
                     faults.append((number, fault))
@@ -172,11 +174,24 @@ class TextReader(LineReader):
         header = tables.Header.of(lines.in_plain_characters(line))
         if self.table and header.names == self.table.names:
             return True
-        layout = self.table.layout if self.table else self.usual
-        if header.contradicts(layout):  # not a fault to skip: every line would be wrong
+        skippable = lines.is_header(line, at_top)
+        doubted = skippable and not at_top and header.speaks_against(self._layout)
+        # Not a fault to skip: every line would be wrong.
+        if doubted or header.contradicts(self._layout):
             cause = "the header does not fit the rows below it" if at_top else _COLUMNS_CHANGE
             raise DataError(self.path, cause, line=number)
-        return lines.is_header(line, at_top)
+        return skippable
+
+    def _check_comment(self, line: str, number: int) -> None:
+        """A header may be written as a comment, also in a file that was joined to another."""
+        header = tables.Header.of(lines.in_plain_characters(line).lstrip(tables.COMMENT_CHARACTERS))
+        repeated = self.table is not None and header.names == self.table.names
+        if header.is_plain and not repeated and header.speaks_against(self._layout):
+            raise DataError(self.path, _COLUMNS_CHANGE, line=number)
+
+    @property
+    def _layout(self) -> tables.Layout:
+        return self.table.layout if self.table else self.usual
 
 
 def _looks_cut(rows: Sequence[Fields]) -> bool:
