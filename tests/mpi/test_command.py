@@ -97,7 +97,7 @@ def test_a_mistake_is_reported_once(tensorweld, command, message):
     ("fault", "message"),
     [
         ("os.kill(os.getpid(), signal.SIGKILL)", "signal 9"),
-        ("raise OSError('the disk has gone')", "error on rank 1: the disk has gone"),
+        ("raise OSError(5, 'the disk has gone')", "error on rank 1: the disk has gone"),
     ],
     ids=["death", "error"],
 )
