@@ -241,6 +241,18 @@ def test_extras(device):
     assert_same(counts, [np.bitwise_count(bits), np.bitwise_count(bits.view("u8"))])
 
 
+@pytest.mark.parametrize("device", ["reference", "cpu"])
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "uint32", "int64", "uint64"])
+def test_trailing_zeros(device, dtype):
+    width = 8 * np.dtype(dtype).itemsize
+    odd = np.random.default_rng(0).integers(0, 2**64, width, np.uint64).astype(dtype) | 1
+    values = np.append(odd << np.arange(width, dtype=dtype), np.zeros(1, dtype))
+    found = tw.bitwise_trailing_zeros(tw.asarray(values, device=device))
+    assert_same(found, np.arange(width + 1, dtype=np.uint8))
+    with pytest.raises(tw.DTypeError, match="takes integers"):
+        tw.bitwise_trailing_zeros(tw.asarray([1.0]))
+
+
 def test_logaddexp_is_smooth_at_ties_and_finite_at_infinities():
     def slopes(x, y):
         both = tw.grad(tw.logaddexp, argnums=(0, 1))(tw.asarray(x), tw.asarray(y))

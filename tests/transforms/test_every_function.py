@@ -63,7 +63,7 @@ CASES = [
     *each(
         "bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift", WHOLE, WHOLE
     ),
-    *each("bitwise_count bitwise_invert", WHOLE),
+    *each("bitwise_count bitwise_invert bitwise_trailing_zeros", WHOLE),
     *(
         written(name, lambda x, y, name=name: getattr(tw, name)(x > 0, y > 0), MATRIX, ROW)
         for name in ("logical_and", "logical_or", "logical_xor")

@@ -9,6 +9,7 @@ from functools import partial
 
 from tensorweld import _ops as ops
 from tensorweld._core import dtypes
+from tensorweld._core.errors import DTypeError
 from tensorweld._graph.node import Node, Op
 from tensorweld._tensor import operators
 from tensorweld._tensor.operands import (
@@ -159,6 +160,15 @@ def bitcast(x: Operand, dtype: DTypeLike, /) -> Tensor:
     """The same bits read as another dtype of the same size."""
     node, dtype = node_of(x), dtypes.as_dtype(dtype)
     return Tensor(node if node.dtype == dtype else ops.Bitcast(dtype)(node))
+
+
+def bitwise_trailing_zeros(x: Operand, /) -> Tensor:
+    """The place of the lowest set bit, as uint8. For 0 it is the dtype's width."""
+    node = node_of(x)
+    if not dtypes.is_integer(node.dtype):
+        raise DTypeError(f"bitwise_trailing_zeros takes integers, not {node.type}")
+    bits = bitcast(node, dtypes.unsigned_like(node.dtype))
+    return bitwise_count(~bits & (bits - 1))
 
 
 def _bits(x: Node) -> Tensor:
