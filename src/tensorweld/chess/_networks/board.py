@@ -40,10 +40,12 @@ class Board:
         their_king: `[batch]`, the square of the other king as its owner sees it.
         score: `[batch]`, the engine's score.
         result: `[batch]`, 0 for a loss, 1 for a draw and 2 for a win.
+        activations: a dict in which a network puts any tensors that a loss may want, by name.
     """
 
     def __init__(self, builder: tw.GraphBuilder) -> None:
         self._builder = builder
+        self.activations: dict[str, tw.Tensor] = {}
         self._host: dict[HostFunction, dict[str, tw.Tensor]] = {}
         self._several: set[HostFunction] = set()
         records = builder.dense_input("records", (8,), tw.int32)

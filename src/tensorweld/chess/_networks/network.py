@@ -119,6 +119,7 @@ def perspective_network(
         x, count = tw.concat(halves, axis=-1), buckets.count if buckets else 1
         bucket = buckets.bucket(board) if buckets else None
         for number, width in enumerate(widths, 1):
+            board.activations[f"l{number - 1}"] = x
             x = exported(b.affine(f"l{number}", x.shape[-1], width * count))(x)
             x = x if bucket is None else nn.select(x, bucket, count)
             x = activate(x) if number < len(widths) else x
