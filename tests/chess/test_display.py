@@ -16,7 +16,7 @@ from tensorweld.chess._training.display import Display
 def test_a_superbatch_fits_one_line_of_a_terminal(width, end, capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", str(width))
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-    display = Display(SimpleNamespace(steps=80, last=40), 4096, quiet=False)
+    display = Display(SimpleNamespace(steps=80, last=40), quiet=False)
     pace = "12,345,678 positions/s  0:00:32 left  limit: step"
     display.superbatch(LogRow(10, 0, 0.001, 0.2, 0.01, 0.02), pace)
     (line,) = capsys.readouterr().out.splitlines()
@@ -24,7 +24,7 @@ def test_a_superbatch_fits_one_line_of_a_terminal(width, end, capsys, monkeypatc
 
 
 def test_a_filling_buffer_is_shown_less_and_less_often(capsys):
-    display = Display(SimpleNamespace(steps=80, last=40), 4096, quiet=False)
+    display = Display(SimpleNamespace(steps=80, last=40), quiet=False)
     for tenths in range(1, 50):
         display.filling(1000 * tenths, 1_000_000, tenths / 10)
     lines = capsys.readouterr().out.splitlines()

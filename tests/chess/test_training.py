@@ -146,8 +146,8 @@ def test_a_write_that_the_system_refuses_loses_nothing(run, halfway):
 
 def test_a_checkpoint_of_a_later_version_stops_the_run(run, halfway):
     index = halfway / "small-2" / "checkpoint.json"
-    index.write_text(json.dumps(json.loads(index.read_text()) | {"version": 2}))
-    with pytest.raises(chess.ChessError, match="version 2"):
+    index.write_text(json.dumps(json.loads(index.read_text()) | {"version": 3}))
+    with pytest.raises(chess.ChessError, match="version 3"):
         run(halfway, resume=True)
 
 

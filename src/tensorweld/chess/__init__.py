@@ -39,8 +39,10 @@ from ._networks.network import (
     standard_network,
 )
 from ._training.checkpoints import Checkpoint, LogRow, load_checkpoint
+from ._training.loss_inputs import LossInputs
+from ._training.model import Model, Superbatch
 from ._training.optimiser_state import OptimiserState, load_optimiser_state, save_optimiser_state
-from ._training.recipe import OPTIMISERS, Model, Recipe
+from ._training.recipe import OPTIMISERS, Recipe, Stage
 from ._training.run import TrainingResult, train
 
 _sys.meta_path.append(_old_names.OldNames())
@@ -60,6 +62,7 @@ __all__ = [
     "FeatureSet",
     "Filter",
     "LogRow",
+    "LossInputs",
     "Model",
     "Network",
     "OptimiserState",
@@ -71,8 +74,10 @@ __all__ = [
     "Recipe",
     "Sample",
     "SaveEntry",
+    "Stage",
     "Stream",
     "Summary",
+    "Superbatch",
     "TrainingResult",
     "TrainingWarning",
     "chess768",

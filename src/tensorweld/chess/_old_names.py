@@ -16,6 +16,7 @@ _PARTS = {
     "_engines": "inference",
 }
 _MOVED = {f"_{name}": [f"{part}.{name}"] for part in _PARTS for name in _PARTS[part].split()}
+_MOVED["_recipe"].append("_training.model")
 _MOVED["_records"] = ["_data.bitboards"]
 _MOVED["_readers.text"] = ["_data.readers.text", "_data.readers.plain"]
 # A dataset of games holds its decoder, which names the functions that it calls.

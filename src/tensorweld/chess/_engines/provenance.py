@@ -46,7 +46,8 @@ def has_standard_layout(export: Path, network: QuantisedNetwork) -> bool:
     """
     if not export.with_name(TENSORS).exists():
         return True
-    weights = load_checkpoint(export.parent).weights
+    checkpoint = load_checkpoint(export.parent)
+    weights = checkpoint.average or checkpoint.weights
     if not {"l0w", "l0b", "l1w", "l1b"} <= weights.keys():
         return True
     save_list = standard_save_list(

@@ -57,21 +57,30 @@ def save_optimiser_state(folder: PathLike, state: OptimiserState) -> None:
     folder = Path(folder)
     if folder.exists() and any(folder.iterdir()):
         raise OutputExistsError(f"{folder} already exists and is not empty")
-    files = {}
+    parts = {}
     for part in PARTS:
         tensors = getattr(state, part)
         if not tensors and part == "slow":
             continue
-        tensors = tensors or {name: np.zeros_like(w) for name, w in state.weights.items()}
+        tensors = tensors or {
+            name: np.broadcast_to(np.float32(0), np.shape(w)) for name, w in state.weights.items()
+        }
         if _sizes(tensors) != _sizes(state.weights):
             raise ChessError(f"{part} has sizes {_sizes(tensors)}, not {_sizes(state.weights)}")
-        files[f"{part}.bin"] = b"".join(_encode(name, tensors[name]) for name in sorted(tensors))
-    if state.steps:
-        files["step.txt"] = "".join(f"{n},{t}\n" for n, t in sorted(state.steps.items())).encode()
+        parts[part] = tensors
+    for name in (name for name in state.weights if not _is_name(name)):
+        raise ChessError(f"bullet needs tensor names in printable ASCII, not {name!r}")
     folder.parent.mkdir(parents=True, exist_ok=True)
     with atomic_path(folder, folder=True) as draft:
-        for name, data in files.items():
-            (draft / name).write_bytes(data)
+        for part, tensors in parts.items():
+            with (draft / f"{part}.bin").open("xb") as file:
+                for name in sorted(tensors):
+                    values = np.ascontiguousarray(tensors[name], "<f4")
+                    file.write(name.encode() + b"\n" + values.size.to_bytes(8, "little"))
+                    file.write(values.data)
+        if state.steps:
+            lines = (f"{name},{steps}\n" for name, steps in sorted(state.steps.items()))
+            (draft / "step.txt").write_bytes("".join(lines).encode())
 
 
 def _sizes(tensors: Mapping[str, Array]) -> dict[str, int]:
@@ -80,13 +89,6 @@ def _sizes(tensors: Mapping[str, Array]) -> dict[str, int]:
 
 def _is_name(name: str) -> bool:
     return bool(name) and name.isascii() and name.isprintable()
-
-
-def _encode(name: str, array: Array) -> bytes:
-    if not _is_name(name):
-        raise ChessError(f"bullet needs tensor names in printable ASCII, not {name!r}")
-    values = np.asarray(array, "<f4")
-    return name.encode() + b"\n" + values.size.to_bytes(8, "little") + values.tobytes()
 
 
 def _read_tensors(path: Path, shapes: Shapes | None) -> dict[str, Array]:

@@ -1,24 +1,23 @@
-"""The settings that decide what a run learns, and the graph that they make of a network."""
+"""The settings that decide what a run learns."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import tensorweld as tw
-from tensorweld import nn, optim
+from tensorweld import optim
 from tensorweld._flags import check_flag_fields
 
-from .._data.reading import Dataset
-from .._data.records import Array
+from .._data.reading import Dataset, Sources
 from .._errors import ChessError
 from .._networks.board import Board
-from .._networks.network import Network
-from ..schedules import Moment, Schedule, as_schedule, describe
+from ..schedules import Schedule, as_schedule
+from .loss_inputs import LossInputs
 
 LIMITS = (-1.98, 1.98)
 OPTIMISERS: dict[str, optim.Optimiser] = {
@@ -27,30 +26,64 @@ OPTIMISERS: dict[str, optim.Optimiser] = {
     "ranger": optim.Ranger(weight_limits=LIMITS),
 }
 USUAL_WDL = 0.2
-FEWEST_BATCHES, MOST_BATCHES = 32, 6104
+MOST_STAGES = 1000
 _MOST_STEPS = 10**13
-_MOST = {
-    "superbatches": 10**9,
-    "batch_size": 10**8,
-    "buffer_size": 10**11,
-    "validation_size": 10**11,
+_RANGES = {
+    "superbatches": (1, 10**9),
+    "batches": (1, math.inf),
+    "batch_size": (1, 10**8),
+    "seed": (0, math.inf),
+    "buffer_size": (0, 10**11),
+    "save_every": (1, math.inf),
+    "validation_size": (1, 10**11),
+    "average_from": (1, math.inf),
+    "keep_last": (1, math.inf),
 }
-# Roughly how many bytes of a file there are for each position that is trained on.
-_BYTES = {"viriformat": 6, "binpack": 4, "plain": 100, "text": 70, "book": 45}
+_FUNCTIONS = ("loss", "position_weight", "objective", "after_superbatch", "after_save")
+
+ScheduleLike = Schedule | float | str
+
+
+@dataclass(frozen=True)
+class Stage:
+    """`superbatches` superbatches of a run. Whatever it leaves as None is the `Recipe`'s.
+
+    A stage's own schedules run over that stage, and the recipe's over the whole run. Without
+    `data` it reads the data given to `train`; for other filters, give it a `Dataset`.
+    """
+
+    superbatches: int
+    _: KW_ONLY
+    data: Dataset | Sources | None = None
+    batches: int | None = None
+    batch_size: int | None = None
+    lr: ScheduleLike | None = None
+    wdl: ScheduleLike | None = None
+    schedules: Mapping[str, ScheduleLike] | None = None
+    optimiser: optim.Optimiser | None = None
+    freeze: Sequence[str] | None = None
+    loss: Callable[[tw.Tensor, tw.Tensor], tw.Tensor] | None = None
+    position_weight: Callable[[Board], tw.Tensor] | None = None
+    objective: Callable[[LossInputs], tw.Tensor] | None = None
+    buffer_size: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """How to train. Of these, only `superbatches` may change when a run is resumed: it may grow."""
+    """How to train.
+
+    When a run is resumed, the stage that it is in may grow, and the stages not yet begun, `tune`,
+    `keep_last` and the callbacks may change. Nothing else may.
+    """
 
     superbatches: int = 10
-    """The last superbatch."""
+    """The last superbatch of a run without `stages`."""
     batches: int | None = None
     """Batches in a superbatch. By default about one pass over the data, from 32 to 6,104."""
     batch_size: int = 16_384
-    lr: Schedule | float | str | None = None
+    lr: ScheduleLike | None = None
     """The learning rate or its schedule. By default the optimiser's."""
-    wdl: Schedule | float | str | None = None
+    wdl: ScheduleLike | None = None
     """The weight of the game's result in the target: 0.2, or 1 if the data has no scores."""
     optimiser: optim.Optimiser = OPTIMISERS["adamw"]
     seed: int = 0
@@ -66,143 +99,109 @@ class Recipe:
     buffer_size: int = 1_000_000
     """Positions that are shuffled together; 0 reads them in order."""
     save_every: int = 10
-    """Superbatches between checkpoints. The last is always saved."""
+    """Superbatches between checkpoints. The last of each stage is always saved."""
     validation_size: int = 1_000_000
     """The most positions to read from the validation data."""
+    win_rate_offset: float = 270.0
+    """The score at which the win-rate model gives a win an even chance."""
+    win_rate_scale: float = 380.0
+    """The width of that model's sigmoids."""
+    objective: Callable[[LossInputs], tw.Tensor] | None = None
+    """Each position's loss, or the whole batch's, from all that a `LossInputs` holds."""
+    schedules: Mapping[str, ScheduleLike] | None = None
+    """Further schedules, by name, whose values `objective` may read."""
+    freeze: Sequence[str] = ()
+    """Weights that are not trained, by name or by a pattern such as `"l0*"`."""
+    average_from: int | None = None
+    """Export the mean of the weights at the ends of this superbatch and of those after it."""
+    average_decay: float = 1.0
+    """Below 1, the mean forgets: the newest weights have a share of at least 1 minus this."""
+    stages: Sequence[Stage] = ()
+    """The parts of the run, in order. Superbatches are numbered through all of them."""
+    keep_last: int | None = None
+    """Delete all checkpoints but this many of the newest."""
+    after_superbatch: Callable[[Any], object] | None = None
+    """Called with a `Superbatch` before any checkpoint of it is saved. It may set weights."""
+    after_save: Callable[[Path], object] | None = None
+    """Called with the folder of each whole superbatch's checkpoint."""
 
     def __post_init__(self) -> None:
         check_flag_fields(self)
-        least = {"seed": 0, "buffer_size": 0, "batches": 1, "superbatches": 1, "batch_size": 1}
-        for name, low in (least | {"save_every": 1, "validation_size": 1}).items():
-            value = getattr(self, name)
-            if (name, value) != ("batches", None) and (type(value) is not int or value < low):
+        self._check_numbers()
+        for name in _FUNCTIONS:
+            if not ((function := getattr(self, name)) is None or callable(function)):
+                raise ChessError(f"{name} must be a function, not {function!r}")
+        for name in ("lr", "wdl"):
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, _schedule(name, value))
+        if self.schedules is not None:
+            if not isinstance(self.schedules, Mapping) or {"lr", "wdl"} & self.schedules.keys():
+                raise ChessError("schedules must be a dict whose names are not lr or wdl")
+            own = {name: _schedule(f"schedules.{name}", x) for name, x in self.schedules.items()}
+            object.__setattr__(self, "schedules", own)
+        frozen = [self.freeze] if isinstance(self.freeze, str) else self.freeze
+        object.__setattr__(self, "freeze", _listed("freeze", frozen, str))
+        object.__setattr__(self, "stages", _listed("stages", self.stages, Stage))
+        self._check_stages()
+
+    def _check_numbers(self) -> None:
+        for name, (low, most) in _RANGES.items():
+            if (value := getattr(self, name)) is None and getattr(Recipe, name) is None:
+                continue
+            if type(value) is not int or value < low:
                 raise ChessError(f"{name} must be a whole number from {low} up, not {value!r}")
-        for name, most in _MOST.items():
-            if (getattr(self, name) or 0) > most:
+            if value > most:
                 raise ChessError(f"{name} may be at most {most:,}")
         if self.superbatches * (self.batches or 1) > _MOST_STEPS:
             raise ChessError(f"superbatches times batches may be at most {_MOST_STEPS:,}")
-        if not 1e-30 <= self.eval_scale <= 1e30:  # it divides float32 scores
-            raise ChessError(
-                f"eval_scale must be positive, from 1e-30 to 1e30, not {self.eval_scale}"
-            )
-        for name in ("lr", "wdl"):
+        for name in ("eval_scale", "win_rate_scale"):  # they divide float32 scores
+            if not 1e-30 <= (value := getattr(self, name)) <= 1e30:
+                raise ChessError(f"{name} must be positive, from 1e-30 to 1e30, not {value}")
+        for name, most in {"win_rate_offset": 1e30, "average_decay": 1}.items():
+            value = getattr(self, name)
+            if not (isinstance(value, numbers.Real) and 0 <= float(value) <= most):
+                raise ChessError(f"{name} must be a number from 0 to {most:g}, not {value!r}")
+        if self.average_from is None and self.average_decay != 1:
+            raise ChessError("average_decay needs average_from, the first superbatch to average")
+
+    def _check_stages(self) -> None:
+        if len(self.stages) > MOST_STAGES:
+            raise ChessError(f"a run may have at most {MOST_STAGES:,} stages")
+        total = 0
+        for number, stage in enumerate(self.stages, 1):
             try:
-                if (value := getattr(self, name)) is not None:
-                    object.__setattr__(self, name, as_schedule(value))
+                total += recipe_of_stage(self, stage).superbatches
             except ChessError as error:
-                raise ChessError(f"{name}: {error}") from None
+                raise ChessError(f"stage {number}: {error}") from None
+        if self.stages and self.superbatches not in (Recipe.superbatches, total):
+            raise lengths_disagree(self.superbatches, total)
 
 
-class Timetable:
-    """A recipe's lengths and schedules, with the defaults that depend on the data filled in."""
-
-    def __init__(self, recipe: Recipe, data: Dataset) -> None:
-        positions = sum(reader.size / _BYTES.get(reader.format, 32) for reader in data._readers)
-        one_pass = min(max(math.ceil(positions / recipe.batch_size), FEWEST_BATCHES), MOST_BATCHES)
-        self.batches, self.last = recipe.batches or one_pass, recipe.superbatches
-        usual = 1.0 if set(data.formats) == {"book"} else USUAL_WDL
-        self.lr = as_schedule(recipe.optimiser.lr if recipe.lr is None else recipe.lr)
-        self.wdl = as_schedule(usual if recipe.wdl is None else recipe.wdl)
-        # A schedule that goes wrong should do so now, not hours into the run.
-        firsts = range(0, self.steps, self.batches * max(self.last // 10_000, 1))
-        self.least_wdl = min(self.at(s + self.batches - 1)[1] for s in firsts)
-
-    @property
-    def steps(self) -> int:
-        return self.batches * self.last
-
-    def at(self, step: int) -> tuple[float, float]:
-        """The learning rate and the result's weight, after `step` batches."""
-        done, batch = divmod(step, self.batches)
-        moment = Moment(done + 1, batch, self.last, self.batches)
-        try:
-            lr, wdl = float(self.lr(moment)), float(self.wdl(moment))
-        except OverflowError:
-            raise ChessError(f"a schedule overflows in superbatch {done + 1}") from None
-        if not 0 <= wdl <= 1:
-            raise ChessError(f"wdl must be from 0 to 1, but is {wdl:g} in superbatch {done + 1}")
-        return lr, wdl
+def recipe_of_stage(recipe: Recipe, stage: Stage) -> Recipe:
+    """`recipe` with the stage's settings in place of its own."""
+    own = {field.name: getattr(stage, field.name) for field in fields(stage)}
+    own = {name: value for name, value in own.items() if name != "data" and value is not None}
+    own["superbatches"] = stage.superbatches
+    if isinstance(stage.schedules, Mapping):
+        own["schedules"] = {**(recipe.schedules or {}), **stage.schedules}
+    return replace(recipe, stages=(), **own)
 
 
-class Model:
-    """A network compiled with a recipe's loss and optimiser, for a training loop of your own.
-
-    Attributes:
-        graph: has the output `"output"`.
-        trainer: steps it, on the batches that `batch` makes.
-    """
-
-    def __init__(
-        self,
-        network: Network,
-        recipe: Recipe | None = None,
-        *,
-        device: str = "cpu",
-        threads: int | None = None,
-        comm: Any = None,
-    ) -> None:
-        recipe = recipe or Recipe()
-        b = tw.GraphBuilder(seed=recipe.seed)
-        self._board = board = Board(b)
-        output = network.forward(b, board)
-        loss = _loss(recipe, board, output, b.dense_input("wdl"))
-        self.graph = b.build(loss, {"output": output}, device=device, threads=threads)
-        settings = dict(recipe.optimiser.per_tensor)
-        for name, limits in network.weight_limits.items():
-            settings[name] = {"weight_limits": limits, **settings.get(name, {})}
-        optimiser = replace(recipe.optimiser, per_tensor=settings)
-        self.trainer = tw.Trainer(self.graph, optimiser, comm=comm)
-
-    def batch(self, records: Array, wdl: float = USUAL_WDL) -> dict[str, Array]:
-        """The graph's inputs for an array of `RECORD`, with `wdl` as the result's weight."""
-        return self._board.inputs(records) | {"wdl": np.full(len(records), wdl, np.float32)}
+def lengths_disagree(superbatches: int, total: int) -> ChessError:
+    return ChessError(
+        f"superbatches is {superbatches}, but the stages add up to {total}; "
+        "give each stage its length, and the run none"
+    )
 
 
-def _loss(recipe: Recipe, board: Board, output: tw.Tensor, wdl: tw.Tensor) -> tw.Tensor:
-    shape = output.shape if isinstance(output, tw.Tensor) else None
-    if shape == (*wdl.shape, 3):
-        target = (board.result[:, None] == tw.arange(3, dtype=tw.int32)).astype(output.dtype)
-        loss = (recipe.loss or nn.softmax_cross_entropy)(output, target)
-    elif shape == (*wdl.shape, 1):
-        result, score = board.result.astype(tw.float32) / 2, board.score.astype(tw.float32)
-        if recipe.win_rate:
-            expected = (1 + nn.sigmoid((score - 270) / 380) - nn.sigmoid((-score - 270) / 380)) / 2
-        else:
-            expected = nn.sigmoid(score / recipe.eval_scale)
-        target = (wdl * result + (1 - wdl) * expected)[:, None]
-        loss = (recipe.loss or _squared_error)(output, target)
-    else:
-        raise ChessError(f"a network's output must be [batch, 1] or [batch, 3], not {output!r}")
-    if recipe.position_weight is None:
-        return loss
-    weight = recipe.position_weight(board)
-    if getattr(weight, "shape", None) not in (wdl.shape, (*wdl.shape, 1)):
-        raise ChessError(f"position_weight must give a [batch] tensor, not {weight!r}")
-    return loss * weight.astype(loss.dtype).reshape(*wdl.shape, *[1] * (loss.ndim - 1))
+def _schedule(name: str, value: object) -> Schedule:
+    try:
+        return as_schedule(value)
+    except ChessError as error:
+        raise ChessError(f"{name}: {error}") from None
 
 
-def _squared_error(output: tw.Tensor, target: tw.Tensor) -> tw.Tensor:
-    return (nn.sigmoid(output) - target) ** 2
-
-
-def describe_defaults(recipe: Recipe) -> dict[str, str]:
-    """What a checkpoint's run had for the settings that were added after it was written."""
-    groups = {"": fields(recipe), "optimiser.": fields(recipe.optimiser)}
-    return {prefix + f.name: describe(f.default) for prefix in groups for f in groups[prefix]}
-
-
-def describe_run(network: Network, recipe: Recipe, timetable: Timetable) -> dict[str, str]:
-    """Every setting as text, by the name under which a change is reported."""
-    settings: dict[str, Any] = {field.name: getattr(recipe, field.name) for field in fields(recipe)}
-    optimiser = recipe.optimiser
-    settings |= {"batches": timetable.batches, "lr": timetable.lr, "wdl": timetable.wdl}
-    settings |= {"optimiser": type(optimiser).__name__, "eval_scale": float(recipe.eval_scale)}
-    for field in fields(optimiser):
-        if field.name not in ("lr", "per_tensor"):
-            settings[f"optimiser.{field.name}"] = getattr(optimiser, field.name)
-    for tensor, own in optimiser.per_tensor.items():
-        for name in own:
-            settings[f"optimiser.{tensor}.{name}"] = getattr(optimiser.for_tensor(tensor), name)
-    settings |= {f"limits of {name}": tuple(x) for name, x in network.weight_limits.items()}
-    return {name: describe(value) for name, value in ({**network.settings} | settings).items()}
+def _listed(name: str, values: object, kind: type) -> tuple[Any, ...]:
+    if not (isinstance(values, Sequence) and all(isinstance(x, kind) for x in values)):
+        raise ChessError(f"{name} must be a list of {kind.__name__}, not {values!r}")
+    return tuple(values)

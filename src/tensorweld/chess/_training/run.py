@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 import hashlib
-import json
 import math
-import signal
-import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,13 +22,20 @@ from .._data.reading import Dataset, Sources
 from .._data.records import Array
 from .._data.stream import Stream
 from .._errors import ChessError, DivergedError, QuantisationError, TrainingWarning
-from .._networks.export import quantise, warn_of_overflow
+from .._networks.export import quantise
 from .._networks.network import Network
-from .checkpoints import INDEX, Checkpoint, LogRow, load_checkpoint
+from . import transfer
+from .averaging import Average
+from .cautions import caution
+from .checkpoints import Checkpoint, LogRow, StoredCheckpoint, open_checkpoint, read_all
 from .display import Display
-from .optimiser_state import OptimiserState, load_optimiser_state
-from .recipe import Model, Recipe, Timetable, describe_defaults, describe_run
+from .identity import changes, describe_run, identity, refuse_changes, with_later_defaults
+from .interruptions import interruptions
+from .model import Model, Superbatch
+from .recipe import Recipe
 from .run_folder import RunFolder
+from .tensor_file import pieces
+from .timetable import PlannedStage, Timetable, dataset_of
 from .without_results import check_wdl, checked_for_results
 
 
@@ -43,7 +49,7 @@ class TrainingResult(NamedTuple):
 
 def train(
     network: Network,
-    data: Dataset | Sources,
+    data: Dataset | Sources | None,
     out: PathLike,
     recipe: Recipe | None = None,
     *,
@@ -63,8 +69,10 @@ def train(
     `DivergedError`.
 
     Args:
+        data: may be None if each of the recipe's stages has its own.
         validation: positions whose loss is measured after each superbatch.
-        start_from: a checkpoint, ours or bullet's, whose weights and moments a new run starts with.
+        start_from: a checkpoint, ours or bullet's. A new run takes the weights and moments of
+            each tensor in it that has the right name and shape.
         resume: go on from the newest whole checkpoint in `out`, if there is one.
         overwrite: replace an earlier run of this name, once this one has a whole checkpoint.
         bullet_state: put bullet's `optimiser_state` in each checkpoint as well.
@@ -74,12 +82,13 @@ def train(
     check_flags("train", resume=resume, overwrite=overwrite, bullet_state=bullet_state, quiet=quiet)
     if resume and overwrite:
         raise ChessError("resume and overwrite contradict each other; choose one")
-    recipe, folder = recipe or Recipe(), RunFolder(Path(out), network.name)
-    model = Model(network, recipe, device=device, threads=threads, comm=comm)
-    ranks = model.trainer.ranks
-    run = _Run(network, recipe, model, _dataset(data, recipe.seed), folder, bullet_state, quiet)
+    recipe = recipe or Recipe()
+    folder = RunFolder(Path(out), network.name, recipe.keep_last, bullet_state)
+    build = partial(Model, network, device=device, threads=threads, comm=comm)
+    run = _Run(network, recipe, Timetable(recipe, data), build, folder, quiet)
+    ranks = run.ranks
     if validation is not None:
-        run.hold_out(_dataset(validation, recipe.seed))
+        run.hold_out(dataset_of(validation, recipe))
     with ExitStack() as claim, run.display:
         ranks.on_first(claim.enter_context, folder.claimed())
         if (earlier := ranks.on_first(folder.places)) and not (resume or overwrite):
@@ -88,18 +97,17 @@ def train(
                 "--resume, replace it with --overwrite, or choose another folder with --out"
             )
         newest = ranks.on_first(folder.newest) if resume else None
-        if newest and ranks.on_first(run.was_to_replace, newest[1]):
-            run.display.say(f"{newest[0]} is from the run that this one is to replace")
+        if newest and ranks.on_first(run.was_to_replace, newest.facts):
+            run.display.say(f"{newest.path} is from the run that this one is to replace")
             newest, overwrite = None, True
         if newest:
-            run.restore(*newest)
-            del newest
+            run.restore(newest)
         elif start_from is not None:
-            ranks.on_first(_start_from, Path(start_from), model)
+            ranks.on_first(run.start_from, Path(start_from))
         elif resume:
             run.display.say(f"{out} has no checkpoint of {network.name}; starting afresh")
         last = run.finish(replacing=overwrite)
-    return TrainingResult(last, run.log, model)
+    return TrainingResult(last, run.log, run.model)
 
 
 class _Run:
@@ -107,27 +115,42 @@ class _Run:
         self,
         network: Network,
         recipe: Recipe,
-        model: Model,
-        data: Dataset,
+        timetable: Timetable,
+        build: Callable[[Recipe], Model],
         folder: RunFolder,
-        bullet_state: bool,
         quiet: bool,
     ) -> None:
-        self.network, self.recipe, self.model = network, recipe, model
-        self.folder, self.bullet_state, self.ranks = folder, bullet_state, model.trainer.ranks
-        self.timetable = Timetable(recipe, data)
-        self.data = checked_for_results(data, network, recipe, self.timetable)
-        self.display = Display(self.timetable, recipe.batch_size, quiet or self.ranks.rank > 0)
-        self.settings = describe_run(network, recipe, self.timetable) | {"validation": "None"}
-        self.settings |= {f"shape of {n}": str(x) for n, x in model.graph.weight_shapes.items()}
+        self.network, self.recipe, self.timetable = network, recipe, timetable
+        self.build, self.folder = build, folder
+        self.cautions: list[Callable[[], None]] = []
+        for stage in reversed(timetable.stages):  # a mistake in any of them should show now
+            with timetable.naming_stage(stage.number):
+                self._enter(stage)
+                stage.data = checked_for_results(stage.data, network, stage)
+                self.cautions.insert(0, caution(network, stage, self.model))
+                if stage.number > 1:
+                    with Stream(stage.data, 1, buffer_size=0) as stream:
+                        next(stream)
+        self.ranks = self.model.trainer.ranks
+        self.display = Display(timetable, quiet or self.ranks.rank > 0)
+        shapes = self.model.graph.weight_shapes
+        self.settings = describe_run(network, recipe, timetable) | {"validation": "None"}
+        self.settings |= {f"shape of {name}": str(shape) for name, shape in shapes.items()}
         self.held_out: Array | None = None
-        self.steps, self.loss_sum = 0, 0.0
+        self.steps, self.loss_sum, self.average = 0, 0.0, Average(recipe)
         self.log: list[LogRow] = []
-        self.position: Mapping[str, object] | None = None
+        self.positions: list[dict[str, Any]] = []  # in the data, for each stage that has begun
         self.saved: Path | None = None
 
+    def _enter(self, stage: PlannedStage) -> None:
+        """Make a new model. The old one goes first, so that the two never share the memory."""
+        if vars(self).pop("model", None):
+            gc.collect()
+        self.stage, self.model = stage, self.build(stage.recipe)
+
     def hold_out(self, data: Dataset) -> None:
-        data = checked_for_results(data, self.network, self.recipe, self.timetable)
+        for stage in self.timetable.stages:
+            data = checked_for_results(data, self.network, stage)
         with Stream(data, self.recipe.validation_size, buffer_size=0, loop=False) as stream:
             self.held_out = records = next(stream)
         digest = hashlib.sha256(records.tobytes()).hexdigest()[:12]
@@ -137,147 +160,198 @@ class _Run:
         """Whether this is a run that stopped before it could take the place of `earlier`'s."""
         if (successor := self.folder.successor()) is None:
             return False
-        with Stream(self.data, 1, buffer_size=self.recipe.buffer_size) as stream:
-            own = _identity(self.settings, stream.position)
-        before = _identity(earlier.settings, earlier.position)
+        with _opened(self.stage, None) as stream:
+            own = identity(self.settings, stream.position)
+        before = identity(earlier.settings, [*earlier.stage_positions, earlier.position][0])
+        successor, before = (
+            with_later_defaults(x, own, self.timetable) for x in (successor, before)
+        )
         if own in (successor, before):
             return own == successor
-        extends_successor = not _changes(successor, own)
-        if extends_successor and not _changes(before, own):
+        extends_successor = not changes(successor, own)
+        if extends_successor and not changes(before, own):
             raise ChessError(
                 "these settings extend both the run that has checkpoints and one that was to "
                 f"replace it; delete {self.folder.note} to resume the first, or use --overwrite"
             )
         return extends_successor
 
-    def restore(self, path: Path, checkpoint: Checkpoint) -> None:
-        usual = {n: x for n, x in describe_defaults(self.recipe).items() if n in self.settings}
-        _refuse_changes(path, usual | checkpoint.settings, self.settings)
-        self.model.graph.set_weights(checkpoint.weights)
-        self.model.trainer.set_state(checkpoint.state, checkpoint.optimiser_steps)
-        self.steps, self.loss_sum, self.log = checkpoint.steps, checkpoint.loss_sum, checkpoint.log
-        self.position, self.saved = checkpoint.position, path
+    def start_from(self, path: Path) -> None:
+        taken = transfer.start_from(path, self.model)
+        (self.display.say if taken.whole else _warn)(taken.message)
+
+    def restore(self, stored: StoredCheckpoint) -> None:
+        facts, stages = stored.facts, self.timetable.stages
+        self.positions = [*facts.stage_positions, facts.position]
+        before = with_later_defaults(facts.settings, self.settings, self.timetable)
+        refuse_changes(stored.path, before, self.settings, begun=len(self.positions))
+        for stage, position in zip(stages, self.positions, strict=False):
+            with self.timetable.naming_stage(stage.number):
+                _opened(stage, position).close()  # which refuses other data or filters
+        if len(self.positions) > 1:
+            self._enter(stages[len(self.positions) - 1])
+        self._load(stored, with_state=True)
+        self.average.weights = self.ranks.on_first(read_all, stored.average)
+        self.steps, self.loss_sum, self.log = facts.steps, facts.loss_sum, facts.log
+        self.saved = stored.path
+
+    def _load(self, stored: StoredCheckpoint, with_state: bool) -> None:
+        state, steps = (stored.state, stored.facts.optimiser_steps) if with_state else ({}, 0)
+        read = partial(self.ranks.on_first, read_all)  # the others may not see the folder
+        transfer.fill(self.model, stored.weights, state, steps, read)
 
     def finish(self, replacing: bool) -> Path:
-        size, buffer_size = self.recipe.batch_size, self.recipe.buffer_size
-        with Stream(self.data, size, buffer_size=buffer_size, position=self.position) as stream:
+        with _opened(self.stage, self.positions.pop() if self.positions else None) as stream:
             self.ranks.require_same(self.settings | stream.position["settings"])
             if replacing:
-                identity = _identity(self.settings, stream.position)
-                self.ranks.on_first(self.folder.begin_replacing, identity)
+                own = identity(self.settings, stream.position)
+                self.ranks.on_first(self.folder.begin_replacing, own)
             else:
                 self.ranks.on_first(self.folder.stop_replacing, self.log)
             if self.steps == self.timetable.steps:
                 self.display.say(f"{self.saved} has finished already; there is nothing to do")
             else:
                 self.ranks.on_first(self._announce)
+            self._train(stream)
+        while self.steps < self.timetable.steps:
+            self.positions.append(stream.position)
+            del stream
+            with self._next_stage() as stream:
+                self.ranks.require_same(stream.position["settings"])
                 self._train(stream)
-                self.display.say(str(stream.counts))
-        self.ranks.on_first(self.folder.remove_interruptions, before=(self.timetable.last, 0))
+        self.ranks.on_first(self.folder.tidy, (self.timetable.last, 0))
         return self.folder.checkpoint((self.timetable.last, 0))
 
+    def _next_stage(self) -> Stream:
+        """Go on from the checkpoint that ended this stage, just as a resumed run does."""
+        assert self.saved
+        old, stage = self.stage.recipe.optimiser, self.timetable.stages[self.stage.number]
+        stored = self.ranks.on_first(open_checkpoint, self.saved)
+        self._enter(stage)
+        self._load(stored, with_state=type(stage.recipe.optimiser) is type(old))
+        with _opened(stage, None) as stream:
+            order = stream.position["settings"]
+        alike = (position for position in reversed(self.positions) if position["settings"] == order)
+        return _opened(stage, next(alike, None))
+
     def _announce(self) -> None:
-        graph, timetable = self.model.graph, self.timetable
-        count = sum(map(math.prod, graph.weight_shapes.values()))
-        chosen = " (from the data's size)" if self.recipe.batches is None else ""
-        ranks = f", {self.ranks.size} ranks" if self.ranks.size > 1 else ""
-        self.display.say(
-            f"training {self.network.name} ({count:,} weights) on {graph.device}{ranks}: "
-            f"{timetable.last:,} superbatches of {timetable.batches:,} batches{chosen} of "
-            f"{self.recipe.batch_size:,} positions, lr {self.settings['lr']}, "
-            f"wdl {self.settings['wdl']}"
-        )
+        self.display.run(self.network.name, self.model)
         if self.saved:
             self.display.say(f"resuming from {self.saved}")
-        if "book" in self.data.formats and timetable.least_wdl < 1:
-            _warn("a book has no scores, so with wdl below 1 its positions are pulled to a draw")
-        optimiser, shapes = self.model.trainer.optimiser, graph.weight_shapes
-        blanks = {name: np.broadcast_to(np.float32(0), shape) for name, shape in shapes.items()}
-        limits = {name: optimiser.for_tensor(name).weight_limits for name in shapes}
-        warn_of_overflow(blanks, self.network.save_list, limits)
+        for give in self.cautions[self.stage.number - 1 :]:
+            give()
+        if (first := self.recipe.average_from or 0) > self.timetable.last:
+            _warn(f"average_from is {first}, after the last superbatch, so nothing is averaged")
 
     def _train(self, stream: Stream) -> None:
-        first = self.steps
+        """The rest of this stage."""
+        stage, first = self.stage, self.steps
+        if first == stage.end:
+            return
+        self.display.stage(stage, self.model)
         self._await_batch(stream)  # with nothing to save yet, Ctrl-C need not be put off
         self.display.filled()
-        with _interruptions() as interrupted:
-            while self.steps < self.timetable.steps:
+        with interruptions() as interrupted:
+            while self.steps < stage.end:
                 self._step(stream)
                 if self.steps == first + 1:  # compiling is over
                     self.display.start_clock(self.steps, stream.waited)
-                done, batch = divmod(self.steps, self.timetable.batches)
+                done, batch = stage.place(self.steps)
                 if batch:
                     self.display.batch(self.steps, stream.waited, self.loss_sum / batch)
                 else:
                     self._end_superbatch(stream)
-                if self.steps < self.timetable.steps:
+                if self.steps < stage.end:
                     self._await_batch(stream, interrupted.is_set)
+                due = not batch and (done % self.recipe.save_every == 0 or self.steps == stage.end)
+                if due:
+                    self._save(stream)
+                    if self.recipe.after_save and self.saved:
+                        self.ranks.on_first(_call, self.recipe.after_save, self.saved)
                 asked = self.ranks.total(interrupted.is_set())  # a signal may reach only one rank
-                stopping = asked and self.steps < self.timetable.steps
-                due = done % self.recipe.save_every == 0 or done == self.timetable.last
-                if stopping or (due and not batch):
-                    self.saved = self.ranks.on_first(self._save, stream)
-                if stopping:
+                if asked and self.steps < self.timetable.steps:
+                    if not due:
+                        self._save(stream)
                     self.display.say("interrupted; the same command with --resume goes on")
                     raise KeyboardInterrupt
                 if not batch:
                     self.display.start_clock(self.steps, stream.waited)
+        self.display.say(str(stream.counts))
 
     def _await_batch(self, stream: Stream, give_up: Callable[[], bool] = lambda: False) -> None:
         before = stream.waited
         while not give_up() and not stream._wait():
-            if size := self.recipe.buffer_size:
+            if size := self.stage.recipe.buffer_size:
                 self.display.filling(stream._loader.filled, size, stream.waited - before)
 
+    def _batch(self, records: Array, values: Mapping[str, float]) -> dict[str, Array]:
+        return self.model.batch(
+            records, values["wdl"], values if self.stage.recipe.objective else None
+        )
+
     def _step(self, stream: Stream) -> None:
-        lr, wdl = self.timetable.at(self.steps)
-        check_wdl(self.data, wdl)
+        values = self.stage.at(self.steps)
+        check_wdl(self.stage.data, values["wdl"])
         records = next(stream)
-        share = self.model.batch(records[self.ranks.share(len(records))], wdl)
-        loss = self.model.trainer.step_share(share, lr, len(records))
+        share = self._batch(records[self.ranks.share(len(records))], values)
+        loss = self.model.trainer.step_share(share, values["lr"], len(records))
         self.steps += 1
         if not math.isfinite(loss):
             raise self._diverged(f"the loss is not finite ({loss})")
         self.loss_sum += loss
 
     def _end_superbatch(self, stream: Stream) -> None:
-        pace, batches = self.display.pace(self.steps, stream.waited), self.timetable.batches
-        lr, wdl = self.timetable.at(self.steps - 1)
-        positions, loss = self.steps * self.recipe.batch_size, self.loss_sum / batches
-        self.log.append(
-            LogRow(self.steps // batches, positions, lr, wdl, loss, self._validate(wdl))
-        )
-        self.loss_sum = 0.0
+        stage, pace = self.stage, self.display.pace(self.steps, stream.waited)
+        (number, _), values = stage.place(self.steps), stage.at(self.steps - 1)
+        self.average.add(self.model.graph, number)
+        loss, self.loss_sum = self.loss_sum / stage.batches, 0.0
+        facts = number, stage.positions(self.steps), values["lr"], values["wdl"], loss
+        self.log.append(row := LogRow(*facts, self._validate(values)))
         self.ranks.on_first(self.folder.write_log, self.log)
-        self.display.superbatch(self.log[-1], pace)
+        self.display.superbatch(row, pace)
+        if callback := self.recipe.after_superbatch:
+            try:
+                self.ranks.on_first(_call, callback, Superbatch(row, stage.number, self.model))
+            except Exception:
+                self._save(stream)  # a mistake in a callback should not cost the training
+                raise
 
-    def _validate(self, wdl: float) -> float | None:
+    def _validate(self, values: Mapping[str, float]) -> float | None:
+        """The held-out loss of the weights that would be exported."""
         if self.held_out is None:
             return None
-        size = max(self.recipe.batch_size, 4096)
+        size, graph = max(self.stage.recipe.batch_size, 4096), self.model.graph
         starts = range(0, len(self.held_out), size)[self.ranks.rank :: self.ranks.size]
         parts = (self.held_out[start : start + size] for start in starts)
-        losses = (self.model.graph.loss(self.model.batch(part, wdl)) * len(part) for part in parts)
-        return self.ranks.total(sum(losses)) / len(self.held_out)
+        with self.average.in_place_of_weights(graph):
+            total = sum(graph.loss(self._batch(part, values)) * len(part) for part in parts)
+        return self.ranks.total(total) / len(self.held_out)
 
-    def _save(self, stream: Stream) -> Path:
+    def _save(self, stream: Stream) -> None:
+        self.saved = self.ranks.on_first(self._write, stream)
+
+    def _write(self, stream: Stream) -> Path:
         weights, trainer = self.model.graph.get_weights(copy=False), self.model.trainer
-        state, place = trainer.get_state(copy=False), divmod(self.steps, self.timetable.batches)
+        state, place = trainer.get_state(copy=False), self.stage.place(self.steps)
         for noun, arrays in {"value": weights, **state}.items():
-            for name in (name for name, array in arrays.items() if not np.isfinite(array).all()):
-                raise self._diverged(f"some of the {noun} of {name} is not finite")
-        path, export = self.folder.checkpoint(place), None
-        try:
-            export = quantise(weights, self.network.save_list)
-        except QuantisationError as error:
-            _warn(f"{error}; {path} has the float weights, but no quantised.bin")
-        facts = trainer.steps, self.steps, self.loss_sum, self.log, self.settings, stream.position
-        self.folder.save(place, Checkpoint(weights, state, *facts), export, self.bullet_state)
-        self.display.say(f"saved {path}")
+            for name, array in arrays.items():
+                if not all(np.isfinite(piece).all() for piece in pieces(array)):
+                    raise self._diverged(f"some of the {noun} of {name} is not finite")
+        path, export, average = self.folder.checkpoint(place), None, self.average.weights or None
+        with self.display.saving(path) as progress:
+            try:
+                export = quantise(average or weights, self.network.save_list)
+            except QuantisationError as error:
+                _warn(f"{error}; {path} has the float weights, but no quantised.bin")
+            facts = trainer.steps, self.steps, self.loss_sum, self.log, self.settings
+            checkpoint = Checkpoint(
+                weights, state, *facts, stream.position, self.positions, average
+            )
+            self.folder.save(place, checkpoint, export, progress)
         return path
 
     def _diverged(self, symptom: str) -> DivergedError:
-        done, batch = divmod(self.steps - 1, self.timetable.batches)
+        done, batch = self.stage.place(self.steps - 1)
         kept = f"the last good checkpoint is {self.saved}" if self.saved else "nothing was saved"
         return DivergedError(
             f"training stopped: {symptom} at batch {batch + 1} of superbatch "
@@ -285,71 +359,15 @@ class _Run:
         )
 
 
-def _dataset(data: Dataset | Sources, seed: int) -> Dataset:
-    return data if isinstance(data, Dataset) else Dataset(data, seed=seed)
+def _opened(stage: PlannedStage, position: Mapping[str, Any] | None) -> Stream:
+    recipe = stage.recipe
+    return Stream(stage.data, recipe.batch_size, buffer_size=recipe.buffer_size, position=position)
+
+
+def _call(callback: Callable[[Any], object], argument: object) -> None:
+    """Drops the result, which other ranks would otherwise be sent."""
+    callback(argument)
 
 
 def _warn(message: str) -> None:
     warnings.warn(message, TrainingWarning, stacklevel=2)
-
-
-def _identity(settings: Mapping[str, str], position: Mapping[str, Any]) -> dict[str, str]:
-    """All that tells one run from another."""
-    return {**settings, "data": json.dumps(position["settings"], sort_keys=True)}
-
-
-def _changes(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
-    """The settings that differ, but for a later last superbatch."""
-    changed = [name for name in {**now, **before} if before.get(name) != now.get(name)]
-    if int(now["superbatches"]) > int(before["superbatches"]):
-        changed.remove("superbatches")
-    return changed
-
-
-def _refuse_changes(path: Path, before: Mapping[str, str], now: Mapping[str, str]) -> None:
-    changed = _changes(before, now)
-    causes = [name for name in changed if not name.startswith("shape of ")] or changed
-    if causes:
-        changes = (
-            f"{n} was {before.get(n, 'unset')} and is now {now.get(n, 'unset')}" for n in causes
-        )
-        raise ChessError(f"cannot resume {path}: {'; '.join(changes)}")
-
-
-def _start_from(path: Path, model: Model) -> None:
-    source: OptimiserState
-    if (path / INDEX).exists():
-        checkpoint = load_checkpoint(path)
-        source, steps = checkpoint.optimiser_state(), checkpoint.optimiser_steps
-        if set(source.weights) != set(model.graph.weight_shapes):
-            raise ChessError(
-                f"{path} holds {sorted(source.weights)}, not {sorted(model.graph.weight_shapes)}"
-            )
-    else:
-        source = load_optimiser_state(path, model.graph.weight_shapes)
-        steps = max(source.steps.values(), default=0)
-    model.graph.set_weights(source.weights)
-    state = model.trainer.get_state()
-    for slot, arrays in state.items():
-        found = getattr(source, slot, {}) or (source.weights if slot == "slow" else {})
-        arrays.update({name: found[name] for name in arrays if name in found})
-    model.trainer.set_state(state, steps)
-
-
-@contextmanager
-def _interruptions() -> Iterator[threading.Event]:
-    """Put off Ctrl-C and SIGTERM until between two steps. A second one acts at once."""
-    asked = threading.Event()
-
-    def note(*_: object) -> None:
-        if asked.is_set():
-            raise KeyboardInterrupt
-        asked.set()
-
-    main = threading.current_thread() is threading.main_thread()
-    before = {n: signal.signal(n, note) for n in (signal.SIGINT, signal.SIGTERM) if main}
-    try:
-        yield asked
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler or signal.SIG_DFL)

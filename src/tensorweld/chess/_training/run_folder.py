@@ -27,17 +27,30 @@ import filelock
 from tensorweld._files import atomic_output, discard, flush_names, sweep
 
 from .._errors import ChessError, DataError, TrainingWarning
-from .checkpoints import INDEX, Checkpoint, LogRow, load_checkpoint, save_checkpoint
+from .checkpoints import (
+    INDEX,
+    Checkpoint,
+    LogRow,
+    StoredCheckpoint,
+    open_checkpoint,
+    save_checkpoint,
+)
 from .plot import loss_plot
+from .tensor_file import Progress
+from .timetable import Place
 
-Place = tuple[int, int]  # whole superbatches, and batches of the next one
 _REPLACEMENT = ".replacement"
 _NOTE_VERSION = 1
 
 
 class RunFolder:
-    def __init__(self, path: Path, name: str) -> None:
-        self.path, self.name = path, name
+    def __init__(self, path: Path, name: str, keep_last: int | None, bullet_state: bool) -> None:
+        self.path, self.name, self.keep_last, self.bullet_state = (
+            path,
+            name,
+            keep_last,
+            bullet_state,
+        )
         self.note = path / f"{name}.replacing.json"
 
     def checkpoint(self, place: Place) -> Path:
@@ -66,7 +79,7 @@ class RunFolder:
             self._sweep()
             for place in self.places(_REPLACEMENT):
                 try:
-                    log = load_checkpoint(self._replacement(place)).log
+                    log = open_checkpoint(self._replacement(place)).facts.log
                 except DataError:
                     self.make_way(self._replacement(place))
                 else:
@@ -104,21 +117,21 @@ class RunFolder:
             self.note.unlink()
 
     def save(
-        self, place: Place, checkpoint: Checkpoint, export: bytes | None, bullet_state: bool
+        self, place: Place, checkpoint: Checkpoint, export: bytes | None, progress: Progress
     ) -> None:
         replacing = self.note.exists()
         folder = self._replacement(place) if replacing else self.checkpoint(place)
         self.make_way(folder)
-        save_checkpoint(folder, checkpoint, export, bullet_state)
+        save_checkpoint(folder, checkpoint, export, self.bullet_state, progress)
         if replacing:
             self._take_over(place, checkpoint.log)
-        self.remove_interruptions(before=place)
+        self.tidy(place)
 
-    def newest(self) -> tuple[Path, Checkpoint] | None:
+    def newest(self) -> StoredCheckpoint | None:
         """The newest checkpoint that is whole."""
         for folder in map(self.checkpoint, self.places()):
             try:
-                return folder, load_checkpoint(folder)
+                return open_checkpoint(folder)
             except DataError as error:
                 warnings.warn(f"passing over {folder}: {error}", TrainingWarning, stacklevel=2)
         return None
@@ -139,8 +152,15 @@ class RunFolder:
             if (folder / INDEX).exists():
                 discard(folder)
 
-    def remove_interruptions(self, before: Place) -> None:
-        self.remove([place for place in self.places() if place[1] and place < before])
+    def tidy(self, newest: Place) -> None:
+        """Delete what the whole checkpoint at `newest` has made needless."""
+        places = [place for place in self.places() if place <= newest]
+        self.remove([place for place in places if place[1] and place != newest])
+        if self.keep_last:
+            whole = (place for place in places if not place[1])
+            self.remove(
+                [x for x in whole if (self.checkpoint(x) / INDEX).exists()][self.keep_last :]
+            )
 
     def write_log(self, log: Sequence[LogRow]) -> None:
         table = io.StringIO()

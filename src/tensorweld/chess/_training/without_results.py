@@ -13,7 +13,8 @@ from .._data.reading import Dataset
 from .._errors import ChessError
 from .._networks.board import Board
 from .._networks.network import Network
-from .recipe import Recipe, Timetable
+from .losses import loss_of, schedule_inputs, target_of
+from .timetable import PlannedStage
 
 
 class _WatchedBoard(Board):
@@ -25,26 +26,25 @@ class _WatchedBoard(Board):
         return super().__getattribute__(name)
 
 
-def checked_for_results(
-    data: Dataset, network: Network, recipe: Recipe, timetable: Timetable
-) -> Dataset:
+def checked_for_results(data: Dataset, network: Network, stage: PlannedStage) -> Dataset:
     """`data`, unless a file lacks results and the run would use them.
 
     A schedule is looked at here only at each superbatch's ends, so each step checks its own wdl.
     """
     if not data._without_results:
         return data
-    for start in range(0, timetable.steps, timetable.batches * max(timetable.last // 10_000, 1)):
-        for step in (start, start + timetable.batches - 1):
-            check_wdl(data, timetable.at(step)[1])
+    for start in stage.sampled_starts():
+        for step in (start, start + stage.batches - 1):
+            check_wdl(data, stage.at(step)["wdl"])
     builder = tw.GraphBuilder()
     board = _WatchedBoard(builder)
-    if network.forward(builder, board).shape[-1] == 3:
+    output, schedules = network.forward(builder, board), schedule_inputs(builder, stage.recipe)
+    if output.shape[-1] == 3:
         data._require_results("a network with three outputs learns from results alone")
-    if recipe.position_weight is not None:
-        recipe.position_weight(board)
+    target = target_of(stage.recipe, Board(tw.GraphBuilder()), output, schedules["wdl"])
+    loss_of(stage.recipe, board, output, target, schedules)
     if board.result_was_read or _host_reads_results(board):
-        data._require_results("the network or position_weight reads results")
+        data._require_results("the network, the objective or position_weight reads results")
     data = copy.copy(data)
     data._results_unused = True
     return data
