@@ -3,6 +3,7 @@ import os
 import threading
 import time
 import warnings
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
@@ -204,3 +205,121 @@ def test_resuming_warns_if_a_function_chooses_otherwise(sample, kind):
         warnings.simplefilter("always")
         assert np.array_equal(next(resumed), following) == (kind != "random")
     assert [warning.category for warning in caught] == [TrainingWarning] * (kind == "random")
+
+
+def mixed_files(encoded, write):
+    copies = {"binpack": 150, "viriformat": 40, "bulletformat": 30, "text": 1}
+    return [write(encoded(format) * n, format) for format, n in copies.items()]
+
+
+def digest(stream, batches):
+    with stream:
+        steps = [(next(stream).tobytes(), stream.position) for _ in range(batches)]
+    return [(zlib.crc32(batch), position) for batch, position in steps]
+
+
+@pytest.mark.parametrize("files", [slice(0, 1), slice(1, 2), slice(2, 3), slice(None)])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_threads_change_nothing(encoded, write, files, weighted):
+    paths = mixed_files(encoded, write)[files]
+    weights = [9, 5, 7, 0.1][files] if weighted else None
+    filter = Filter(random_fen_skip_probability=0.2)
+
+    def stream(threads, position=None):
+        data = Dataset(paths, filter=filter, seed=3, weights=weights)
+        return Stream(data, 50_000, buffer_size=70_000, threads=threads, position=position)
+
+    alone = digest(stream(1), 24)
+    assert weighted or alone[-1][1]["epoch"] >= 1
+    assert digest(stream(2), 24) == digest(stream(5), 24) == alone
+    assert digest(stream(3, alone[10][1]), 13) == alone[11:]
+
+
+@pytest.mark.parametrize("file", range(3))
+def test_every_seam_is_where_a_piece_begins(encoded, write, file):
+    reader = Dataset(mixed_files(encoded, write)[file])._readers[0]
+    cursors = [reader.start]
+    while reader.has_more(cursors[-1]):
+        cursors.append(reader.read_piece(cursors[-1], seams=True).cursor)
+    seams = {reader.seam_after(cursor, True) for cursor in cursors[:-1]}
+    assert set() < {seam for seam in seams if reader.has_more(seam)} <= set(cursors)
+
+
+@pytest.mark.parametrize("format", ["binpack", "viriformat"])
+def test_threads_meet_faults_in_their_turn(encoded, write, format):
+    path = write(encoded(format) * 120 + b"\xff" * 77 + encoded(format) * 120)
+
+    def until_the_end(threads, skip_bad):
+        data, sums = Dataset(path, skip_bad=skip_bad), []
+        with Stream(data, buffer_size=20_000, loop=False, threads=threads) as stream:
+            try:
+                for batch in stream:
+                    sums.append(zlib.crc32(batch.tobytes()))
+            except DataError as error:
+                return sums, error.offset
+            return sums, stream.counts
+
+    assert until_the_end(4, False) == until_the_end(1, False)
+    assert until_the_end(4, False)[1] == 120 * len(encoded(format))
+    assert until_the_end(4, True) == until_the_end(1, True)
+
+
+def test_several_threads_read_one_file_at_once(sample):
+    together = threading.Barrier(3, timeout=60)
+
+    def meet(positions):
+        together.wait()
+        return positions.result < 3
+
+    data = Dataset(numbered(sample, 6 * 32_768), keep=meet)
+    before = set(threading.enumerate())
+    with Stream(data, loop=False, threads=3) as stream:
+        assert len(numbers(stream)) == 6 * 32_768
+    assert set(threading.enumerate()) <= before
+
+
+def test_a_position_of_version_1_goes_on_as_it_did(encoded, write):
+    """The checksums are of the batches that version 0.1.0 gives."""
+    filter = Filter(
+        min_ply=9, filter_check=True, wdl_filtered=True, random_fen_skip_probability=0.1
+    )
+    data = Dataset(mixed_files(encoded, write)[:2], filter=filter, seed=1)
+    with Stream(data, buffer_size=30_000) as stream:
+        first = stream.position | {"version": 1}
+    for threads in (1, 3):
+        steps = digest(Stream(data, 30_000, buffer_size=30_000, position=first, threads=threads), 9)
+        assert zlib.crc32(repr([checksum for checksum, _ in steps]).encode()) == 3374082455
+        assert (steps[-1][1]["version"], steps[-1][1]["epoch"]) == (1, 2)
+
+
+def test_weights_are_shares_of_the_positions(sample):
+    large, small = numbered(sample, 300_000), numbered(sample, 5000, 300_000)
+    with Stream(Dataset([large, small], weights=[1, 3]), loop=False) as stream:
+        found = numbers(stream)
+    assert np.array_equal(np.sort(found[found < 300_000]), np.arange(300_000))
+    assert (found >= 300_000).mean() == pytest.approx(0.75, abs=0.01)
+    with pytest.raises(ChessError, match=r"weights was \[1.0, 3.0\] and is now None"):
+        Stream([large, small], position=stream.position)
+    for weights, cause in [([1], "each of the 2"), ([1, 0], "above 0"), ([1, np.nan], "above 0")]:
+        with pytest.raises(ChessError, match=cause):
+            Dataset([large, small], weights=weights)
+    data = Dataset([large, small], weights=[1, 1], keep=lambda p: numbers([p.records]) < 300_000)
+    with pytest.raises(DataError, match=r"array 1: .*none of its positions"):
+        next(Stream(data))
+
+
+def test_details_stay_with_their_records(games, encoded, write):
+    def rows(positions):
+        columns = positions.ply, positions.halfmove_clock, positions.move_to, positions.in_check
+        return list(zip(map(bytes, positions.records), *(c.tolist() for c in columns), strict=True))
+
+    data = Dataset([write(encoded(f), f) for f in ("binpack", "plain")], filter=Filter(min_ply=9))
+    expected = [row for positions in data for row in rows(positions)]
+    with Stream(data, len(expected), details=True) as stream, Stream(data, len(expected)) as bare:
+        positions = stream.next_positions()
+        assert positions.records.tobytes() == next(bare).tobytes()
+        assert next(stream).tobytes() == next(bare).tobytes()
+    assert sorted(rows(positions)) == sorted(expected) != rows(positions)
+    mixed = [write(encoded(f), f) for f in ("binpack", "text")]
+    with Stream(mixed, details=True) as stream, pytest.raises(ChessError, match="text does not"):
+        stream.next_positions().move_to  # noqa: B018

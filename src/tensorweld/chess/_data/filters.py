@@ -116,6 +116,12 @@ class Counts:
         """The counts as they stand now."""
         return Counts(self.read, self.dropped.copy(), self.bad.copy())
 
+    def add(self, other: Counts) -> None:
+        """Count what `other` did as well."""
+        self.read += other.read
+        self.dropped.update(other.dropped)
+        self.bad.update(other.bad)
+
     def __str__(self) -> str:
         lines = [f"{self.read:,} positions read, {self.kept:,} kept"]
         lines += [f"{n:>13,} dropped: {reason}" for reason, n in self.dropped.most_common()]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -16,6 +17,7 @@ from .records import (
     CASTLING,
     CHECK,
     CLOCK,
+    DETAILED,
     FACTS,
     OPAQUE,
     PLY,
@@ -153,6 +155,13 @@ class Positions:
         )
         return "".join(map("%s %s - - %d %d | %d | %s\n".__mod__, columns))
 
+    def _rows(self) -> Array:
+        """An array of `DETAILED`."""
+        assert self._details is not None
+        rows = np.empty(len(self), DETAILED)
+        rows["record"], rows["details"] = self.records.view(OPAQUE), self._details[:3].T
+        return rows
+
     def _row(self, row: int, what: str) -> Array:
         if self._details is None or (what == "moves" and self.format not in FORMATS_WITH_MOVES):
             raise ChessError(f"{self.format} does not store {what}")
@@ -173,6 +182,22 @@ class PositionsWithoutResults(Positions):
     @property
     def result(self) -> Array:
         raise ChessError("the file has no column of results")
+
+
+def poorest(formats: Sequence[str]) -> str:
+    """The one of `formats` that stores least, so that all the others store what it does."""
+    return min(
+        formats, key=lambda f: (f != "bulletformat", f in FORMATS_WITH_MOVES, f in GAME_FORMATS)
+    )
+
+
+def from_rows(rows: Array, format: str, has_results: bool) -> Positions:
+    """From the bytes of `DETAILED`, or of bare records if `format` is bulletformat."""
+    kind = Positions if has_results else PositionsWithoutResults
+    if format == "bulletformat":
+        return kind(rows.view(RECORD))
+    rows = rows.view(DETAILED)
+    return kind(rows["record"].copy().view(RECORD), format, rows["details"].T.copy())
 
 
 def details_of(black_to_move: Array, clock: Array, fullmove: Array) -> Array:

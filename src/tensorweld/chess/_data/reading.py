@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -31,6 +32,14 @@ class Sifted(NamedTuple):
     positions: Positions
     kept: Array | None
     cursor: Cursor
+    counts: Counts
+    choice: Array | None  # `kept`, as it was before any compacting
+
+    def compacted(self) -> Sifted:
+        """Without the dropped positions, which need not take up memory while it waits."""
+        if self.kept is None:
+            return self
+        return self._replace(positions=self.positions[self.kept], kept=None)
 
 
 class Dataset:
@@ -47,7 +56,11 @@ class Dataset:
             see every sound position, and must depend on nothing else if a stream is to resume.
         skip_bad: count corrupt records, lines and games and go on, instead of raising `DataError`.
         seed: for the random filters and for shuffling.
+        weights: each source's share of a stream's positions, in any unit. A file is read again as
+            often as its share takes. By default each is read once in an epoch.
     """
+
+    weights: tuple[float, ...] | None = None
 
     def __init__(
         self,
@@ -58,6 +71,7 @@ class Dataset:
         keep: Keep | Sequence[Keep] = (),
         skip_bad: bool = False,
         seed: int = 0,
+        weights: Sequence[float] | None = None,
     ) -> None:
         check_flags("Dataset", skip_bad=skip_bad)
         if seed < 0:
@@ -66,6 +80,7 @@ class Dataset:
         if not listed:
             raise ChessError("no data files were given")
         self.skip_bad, self.seed = skip_bad, int(seed)
+        self.weights = None if weights is None else _checked_weights(weights, len(listed))
         self.counts = Counts()
         """What the latest iteration has read, dropped and skipped so far."""
         self._sieve = Sieve(filter, keep)
@@ -112,34 +127,46 @@ class Dataset:
 
     def _in_order(self, progress: Progress | None = None) -> Iterator[tuple[int, Positions]]:
         self.counts = counts = Counts()
-        done, total = 0, sum(reader.size for reader in self._readers)
+        done, total = 0, sum(reader.length for reader in self._readers)
         for index, reader in enumerate(self._readers):
             cursor, read_before = reader.start, counts.read
-            while cursor[0] < reader.size:
-                positions, kept, cursor = self._sift(index, cursor, counts, epoch=0)
+            while reader.has_more(cursor):
+                piece = self._sift(index, cursor, lap=0).compacted()
+                cursor = piece.cursor
+                counts.add(piece.counts)
                 if progress:
-                    progress(done + cursor[0], total)
-                if len(positions := positions if kept is None else positions[kept]):
-                    yield index, positions
+                    progress(done + reader.progress(cursor), total)
+                if len(piece.positions):
+                    yield index, piece.positions
             if counts.read == read_before and not self.skip_bad:
-                raise DataError(reader.path, "the file holds no positions")
-            done += reader.size
+                raise DataError(reader.path, reader.nothing_found)
+            done += reader.length
 
-    def _sift(self, index: int, cursor: Cursor, counts: Counts, epoch: int) -> Sifted:
+    def _sift(self, index: int, cursor: Cursor, lap: int, seams: bool = False) -> Sifted:
+        """Any thread may call this, and the same arguments always give the same piece."""
         reader = self._readers[index]
         rules = self._sieve.for_decoder(reader.format)
-        piece = reader.read_sifted(cursor, rules)
+        piece = reader.read_piece(cursor, rules, seams)
         if piece.errors and not self.skip_bad:
             raise piece.errors[0]
-        counts.bad.update(piece.bad)
-        counts.dropped.update(piece.dropped)
-        counts.read += piece.dropped.total()
-        seed = self.seed, epoch, index, cursor[0]
+        counts = Counts(piece.dropped.total(), piece.dropped, piece.bad)
+        seed = self.seed, lap, index, cursor[0]
         try:
             kept = self._sieve.apply(piece.positions, counts, seed, rules)
         except ChessError as error:
             raise DataError(reader.path, f"cannot filter: {error}") from error
-        return Sifted(piece.positions, kept, piece.cursor)
+        return Sifted(piece.positions, kept, piece.cursor, counts, kept)
+
+
+def _checked_weights(weights: Sequence[float], sources: int) -> tuple[float, ...]:
+    if len(weights) != sources:
+        raise ChessError(f"give a weight for each of the {sources} files, not {len(weights)}")
+    for weight in weights:
+        if isinstance(weight, str) or not 0 < weight < math.inf:
+            raise ChessError(f"a file's weight must be a number above 0, not {weight!r}")
+    if max(weights) > 1e9 * min(weights):
+        raise ChessError("a file's weight may be at most a billion times another's")
+    return tuple(map(float, weights))
 
 
 def as_dataset(data: Dataset | Sources) -> Dataset:

@@ -29,6 +29,9 @@ PIECE_RECORDS = 32_768  # read at a time: enough to hide Python, few enough to s
 PLY, CLOCK, FACTS = range(3)
 BLACK, CHECK, CAPTURE, PROMOTION, CASTLING = (1 << bit for bit in range(12, 17))
 
+# A record with its details beside it, so that the two can be shuffled as one.
+DETAILED = np.dtype([("record", OPAQUE), ("details", "<i4", 3)])
+
 
 def as_records(records: Array) -> Array:
     """`records` as a contiguous one-dimensional array, refusing anything of another dtype."""

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from .records import OPAQUE, Array
+from .records import Array
 
 BLOCK = 16_384  # records; half a megabyte
 SHORTEST_SLICE = 256  # on average, so that slicing in Python costs little
@@ -19,7 +19,7 @@ PERMUTATIONS_KEPT = 64
 
 
 class ShuffleBuffer:
-    """Records that come out in an order fixed by `seed`, or as they went in if that is None.
+    """Rows of any width that come out in an order fixed by `seed`, or unshuffled if it is None.
 
     Only PCG64's raw output is used, which NumPy promises never to change, so that a run can resume
     under another version.
@@ -36,13 +36,12 @@ class ShuffleBuffer:
         count = len(records if kept is None else kept)
         if count == 0:
             return
-        source, out = records.view(OPAQUE), self.storage[self.size : self.size + count]
-        if kept is not None:
-            source = source.take(kept)
+        source, out = records.view(self.storage.dtype), self.storage[self.size : self.size + count]
         if self._random is None:
-            out[:] = source
+            out[:] = source if kept is None else source.take(kept)
         else:
             order, cut = self._permutation(count), int(self._random.random_raw()) % count
+            order = order if kept is None else kept.take(order)
             # Cutting the pack varies a permutation that is used again. "raise" would copy twice.
             source.take(order[cut:], out=out[: count - cut], mode="clip")
             source.take(order[:cut], out=out[count - cut :], mode="clip")
@@ -59,7 +58,7 @@ class ShuffleBuffer:
         # Without a phase, every run's remainder would land in the same blocks.
         phases = (self._random.random_raw(len(runs)) % count).astype(np.int64)
         origins = starts = np.cumsum(runs) - runs
-        scratch = np.empty(self.size // count + len(runs), OPAQUE)
+        scratch = np.empty(self.size // count + len(runs), self.storage.dtype)
         for number in range(1, count + 1):
             ends = origins + (number * runs + phases) // count
             bounds = zip(starts.tolist(), ends.tolist(), strict=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from .validity import CAUSES
 
 LONGEST_GAME = 65_536  # records; a binpack chain cannot be longer
+SEAM_BITS = 19  # a binpack has a seam for each stretch of this many bits' worth of bytes
 SLACK = 64  # zero bytes after a decoder's input, so that it may load whole words near the end
 
 BAD_CODE = 2

@@ -20,7 +20,16 @@ from ..bitboards import (
 from ..bits import lowest, minus, popcount, signed16, swap_bytes
 from ..filters import SimpleRules
 from ..records import KING, PAWN, PIECE_RECORDS, ROOK, Array
-from ..status import BAD_CHUNK_SIZE, BAD_CODE, BAD_MAGIC, BAD_MOVE, BAD_SCORE, OVERRUN, SHORT
+from ..status import (
+    BAD_CHUNK_SIZE,
+    BAD_CODE,
+    BAD_MAGIC,
+    BAD_MOVE,
+    BAD_SCORE,
+    OVERRUN,
+    SEAM_BITS,
+    SHORT,
+)
 from .compiling import all_if, fault_code, inline, kernel, leading_zeros, load, nth_bit, shift_right
 from .moves import destinations, is_playable, next_clock, place, play
 from .sift import Output, accept_game, offer
@@ -160,11 +169,12 @@ def _chain(
 
 @kernel
 def decode(
-    data: Array, length: int, chunk_end: int, rules: SimpleRules, out: Output
+    data: Array, length: int, chunk_end: int, origin: int, rules: SimpleRules, out: Output
 ) -> tuple[int, int, int, int]:
     """Decode whole chains, the first of them in a chunk that has `chunk_end` bytes left.
 
     Returns the status, the record count, the bytes used, and the bytes then left in the chunk.
+    Given the `origin` of `data` in its file, and not -1, it stops at a seam.
     """
     at = count = status = 0
     while status == 0 and count < PIECE_RECORDS:
@@ -188,5 +198,8 @@ def decode(
             elif shift_right(header, 32) > LARGEST_CHUNK:
                 status = BAD_CHUNK_SIZE
             else:
-                at, chunk_end = at + 8, at + 8 + shift_right(header, 32)
+                end = at + 8 + shift_right(header, 32)
+                if at and origin >= 0 and (origin + at ^ origin + end) >> SEAM_BITS:
+                    return 0, count, at, 0
+                at, chunk_end = at + 8, end
     return status, count, at, chunk_end - at

@@ -51,7 +51,7 @@ def _game(
 
 @kernel
 def decode(
-    data: Array, length: int, unused: int, rules: SimpleRules, out: Output
+    data: Array, length: int, left: int, origin: int, rules: SimpleRules, out: Output
 ) -> tuple[int, int, int, int]:
     """Decode whole games. Returns the status, the record count, the bytes used, and zero."""
     at = count = 0
@@ -62,6 +62,17 @@ def decode(
         at, count = end, new_count
         accept_game(out)
     return 0, count, at, 0
+
+
+@kernel
+def whole_games(data: Array, length: int, header: int) -> int:
+    """How many bytes the whole games take, judging by their terminators alone."""
+    used, at = 0, header
+    while at + 4 <= length:
+        at += 4
+        if load(data, at - 4) & 0xFFFF_FFFF == 0:
+            used, at = at, at + header
+    return used
 
 
 @kernel

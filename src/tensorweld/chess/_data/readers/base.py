@@ -16,7 +16,7 @@ from typing import Any, BinaryIO, ClassVar
 import numpy as np
 
 from ..._errors import DataError
-from ..filters import SimpleRules
+from ..filters import NO_RULES, SimpleRules
 from ..positions import Positions
 from ..records import Array
 
@@ -46,6 +46,7 @@ class Reader:
     format: ClassVar[str]
     start: ClassVar[Cursor] = (0,)
     has_results = True
+    nothing_found = "the file holds no positions"
 
     def __init__(self, path: str, size: int) -> None:
         self.path, self.size = path, size
@@ -55,9 +56,34 @@ class Reader:
         """The piece at `cursor`, which must be before the end. The cursor always advances."""
         raise NotImplementedError
 
-    def read_sifted(self, cursor: Cursor, rules: SimpleRules) -> Piece:
+    def read_sifted(self, cursor: Cursor, rules: SimpleRules, seams: bool) -> Piece:
         """`read`, without what `rules` drop. Only game formats are given any."""
         return self.read(cursor)
+
+    def read_piece(
+        self, cursor: Cursor, rules: SimpleRules = NO_RULES, seams: bool = False
+    ) -> Piece:
+        """With `seams`, pieces also end where `seam_after` needs them to."""
+        return self.read_sifted(cursor, rules, seams)
+
+    def seam_after(self, cursor: Cursor, seams: bool) -> Cursor | None:
+        """Where a later piece should begin, if that can be told without decoding."""
+        return None
+
+    def has_more(self, cursor: Cursor) -> bool:
+        return bool(cursor[0] < self.size)
+
+    def progress(self, cursor: Cursor) -> int:
+        """From 0 to `length`."""
+        return min(int(cursor[0]), self.length) if self.has_more(cursor) else self.length
+
+    @property
+    def length(self) -> int:
+        return self.size
+
+    @property
+    def stored_size(self) -> int:
+        return self.size
 
     def check_end(self) -> None:
         """Raise now, if a glance shows that the file is cut, rather than hours into a run."""

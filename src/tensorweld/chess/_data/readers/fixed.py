@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
-
 import numpy as np
 
 from ..._errors import DataError
@@ -30,22 +28,20 @@ class FixedReader(Reader):
 
     def read(self, cursor: Cursor) -> Piece:
         offset = cursor[0]
-        count = min((self.size - offset) // 32, PIECE_RECORDS)
-        if count == 0:
-            piece = Piece(Positions(np.empty(0, RECORD), self.format), (self.size,))
+        data = self.window(offset, 32 * PIECE_RECORDS)
+        if (count := len(data) // 32) == 0:
+            piece = Piece(self.decode(data[:0])[0], (self.size,))
             piece.report(DataError(self.path, CUT, offset))
             return piece
-        positions, codes = self.decode(self.window(offset, 32 * count))
+        positions, codes = self.decode(data[: 32 * count])
         return self.without_faulty(Piece(positions, (offset + 32 * count,)), codes, CAUSES, offset)
 
+    def seam_after(self, cursor: Cursor, seams: bool) -> Cursor | None:
+        return (cursor[0] + 32 * PIECE_RECORDS,)
+
     def window(self, offset: int, length: int) -> Array:
-        """Map just this part of the file, so that resident memory does not grow with it."""
-        skipped = offset % mmap.ALLOCATIONGRANULARITY
-        with self.open() as file:
-            mapped = mmap.mmap(
-                file.fileno(), skipped + length, offset=offset - skipped, access=mmap.ACCESS_READ
-            )
-        return np.frombuffer(mapped, np.uint8, length, skipped)
+        """Read, not mapped: unmapping interrupts every core that the process is training on."""
+        return np.frombuffer(self.bytes_at(offset, length), np.uint8)
 
     def check_end(self) -> None:
         if self.size % 32:
@@ -54,17 +50,17 @@ class FixedReader(Reader):
 
 class BulletformatReader(FixedReader):
     format = "bulletformat"
-    _sound_until = 0  # the bytes before this have been checked, so later epochs need not be
 
     def read(self, cursor: Cursor) -> Piece:
-        offset = cursor[0]
-        end = min(offset + 32 * PIECE_RECORDS, self.size)
-        if end <= self._sound_until:
-            # Copying brings it into cache in order, as checking would have, ready for shuffling.
-            return Piece(Positions(self.window(offset, end - offset).copy().view(RECORD)), (end,))
+        # The pieces that have been checked, so that later epochs need not be.
+        sound: set[int] = vars(self).setdefault("_sound", set())
+        if (offset := cursor[0]) in sound:
+            data = self.window(offset, 32 * PIECE_RECORDS)
+            records = data[: len(data) // 32 * 32].view(RECORD)
+            return Piece(Positions(records), (offset + records.nbytes,))
         piece = super().read(cursor)
-        if offset == self._sound_until and not piece.errors:
-            self._sound_until = piece.cursor[0]
+        if not piece.errors:
+            sound.add(offset)
         return piece
 
     def decode(self, data: Array) -> tuple[Positions, Array]:
@@ -89,7 +85,8 @@ class ArrayReader(BulletformatReader):
         self.data.flags.writeable = False
 
     def window(self, offset: int, length: int) -> Array:
-        return self.data[offset : offset + length]
+        # Copying brings it into cache in order, ready for shuffling.
+        return self.data[offset : offset + length].copy()
 
     def bytes_at(self, offset: int, count: int) -> bytes:
         return self.window(offset, count).tobytes()

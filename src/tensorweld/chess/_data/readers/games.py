@@ -13,7 +13,7 @@ from ..._errors import DataError
 from ..filters import NO_RULES, SimpleRules
 from ..positions import Positions
 from ..records import PIECE_RECORDS, RECORD, Array, words
-from ..status import GAME_CAUSES, LONGEST_GAME, SHORT, SLACK
+from ..status import GAME_CAUSES, LONGEST_GAME, SEAM_BITS, SHORT, SLACK
 from .base import Cursor, Piece, Reader, have_numba
 
 WINDOW = 1 << 17  # bytes; a little more than a piece's worth of either format
@@ -21,7 +21,7 @@ LARGE_WINDOW = 1 << 19  # holds the longest game of either
 CHUNKS_GLANCED_AT = 1024
 
 Decode = Callable[
-    [Array, int, int, SimpleRules, tuple[Array, Array, Array]], tuple[int, int, int, int]
+    [Array, int, int, int, SimpleRules, tuple[Array, Array, Array]], tuple[int, int, int, int]
 ]
 
 
@@ -42,9 +42,9 @@ class GameReader(Reader):
         raise NotImplementedError
 
     def read(self, cursor: Cursor) -> Piece:
-        return self.read_sifted(cursor, NO_RULES)
+        return self.read_sifted(cursor, NO_RULES, False)
 
-    def read_sifted(self, cursor: Cursor, rules: SimpleRules) -> Piece:
+    def read_sifted(self, cursor: Cursor, rules: SimpleRules, seams: bool) -> Piece:
         offset, left = cursor
         capacity = PIECE_RECORDS + LONGEST_GAME  # the last game starts within the piece
         records, details = np.empty(capacity, RECORD), np.empty((3, capacity), np.int32)
@@ -52,7 +52,8 @@ class GameReader(Reader):
             window = self.bytes_at(offset, limit)
             drops = np.zeros((2, len(rules.reasons)), np.int64)
             out = words(records), details, drops
-            outcome = self.decode(padded(window), len(window), left, rules, out)
+            origin = offset if seams else -1
+            outcome = self.decode(padded(window), len(window), left, origin, rules, out)
             status, count, used, left_after = outcome
             more_follows = offset + len(window) < self.size
             if status != SHORT or used or not more_follows:
@@ -90,6 +91,13 @@ class ViriformatReader(GameReader):
         from ..native import viriformat
 
         self.decode, self._find_game = viriformat.decode, viriformat.find_game
+        self._whole_games = viriformat.whole_games
+
+    def seam_after(self, cursor: Cursor, seams: bool) -> Cursor | None:
+        """A piece is the whole games in a window."""
+        window = self.bytes_at(cursor[0], WINDOW)
+        used = self._whole_games(padded(window), len(window), 32)
+        return (cursor[0] + used, 0) if used else None
 
     def find_start(self, window: bytes) -> int:
         return self._find_game(padded(window), len(window))
@@ -110,6 +118,20 @@ class BinpackReader(GameReader):
 
     def find_start(self, window: bytes) -> int:
         return window.find(b"BINP")
+
+    def seam_after(self, cursor: Cursor, seams: bool) -> Cursor | None:
+        """The start of the next chunk that ends in another stretch of the file than it begins."""
+        offset = cursor[0] + cursor[1]
+        with self.open() as file:
+            while seams and offset < self.size:
+                file.seek(offset)
+                if (header := file.read(8))[:4] != b"BINP":
+                    return None
+                end = offset + 8 + int.from_bytes(header[4:], "little")
+                if offset > cursor[0] and offset >> SEAM_BITS != end >> SEAM_BITS:
+                    break
+                offset = end
+        return (offset, 0) if seams else None
 
     def check_end(self) -> None:
         offset = 0
