@@ -9,7 +9,7 @@ import re
 import reprlib
 import tomllib
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from types import UnionType
 from typing import Any, Literal, get_args, get_origin, get_type_hints
@@ -32,10 +32,16 @@ _NOUNS = {
     Path: "a path in quotes",
     tuple: "a list of numbers",
     list: "a list of paths",
+    list[str]: "a list of names in quotes",
+    list[dict[str, Any]]: "tables that are each headed [[stage]]",
+    dict[str, float | str]: "a table of numbers and schedules",
     dict: "a table",
     Mapping: "a table",
 }
 _FILE_TYPES = {"lr": float | str, "wdl": float | str, "optimiser": str | dict, "filter": dict}
+_FILE_TYPES |= {"schedules": dict[str, float | str], "stage": list[dict[str, Any]]}
+DATA_KEYS = ("data", "format", "filter", "no_filter", "skip_bad")  # a stage may have its own
+_STAGE_KEYS = {*DATA_KEYS, *(field.name for field in fields(chess.Stage))}
 
 
 def gathered(flags: Mapping[str, Any], types: Mapping[str, Any]) -> dict[str, Any]:
@@ -55,20 +61,81 @@ def gathered(flags: Mapping[str, Any], types: Mapping[str, Any]) -> dict[str, An
     if not files:
         return given | {"optimiser": _optimiser({"kind": kind} if kind else {}, Path())}
     try:
-        return _read(files[0], keys | _FILE_TYPES, kind) | given
+        return _read(files[0], keys | _FILE_TYPES, kind, given)
     except TensorweldError as error:
         raise ChessError(f"{files[0]}: {error}") from None
 
 
-def _read(path: Path, keys: Mapping[str, Any], kind: str | None) -> dict[str, Any]:
-    folder = path.parent
-    settings = _table(_parsed(path), keys, folder)
+def _read(
+    path: Path, keys: Mapping[str, Any], kind: str | None, flags: Mapping[str, Any]
+) -> dict[str, Any]:
+    folder, forced = path.parent, {"kind": kind} if kind else {}
+    settings = _section(_parsed(path), keys, folder) | dict(flags)
+    common = settings.get("optimiser", {})
+    settings["optimiser"] = _optimiser(common | forced, folder)
+    stages = settings.get("stage", [])
+    for number, table in enumerate(stages, 1):
+        try:
+            own = _stage(table, keys, folder)
+            if "filter" in own:
+                own["filter"] = settings.get("filter", {}) | own["filter"]
+            if "optimiser" in own:
+                own["optimiser"] = _optimiser(_laid_over(common, own["optimiser"]) | forced, folder)
+        except TensorweldError as error:
+            raise ChessError(f"stage {number}: {error}") from None
+        # Data on the command line is the run's, for the stages that name none.
+        stages[number - 1] = {
+            n: own[n] for n in own if n in ("data", "superbatches") or n not in flags
+        }
+    total = sum(stage["superbatches"] for stage in stages)
+    if stages and settings.get("superbatches", total) != total:
+        raise ChessError(
+            f"superbatches is {settings['superbatches']}, but the stages add up to {total}; "
+            "give each stage its length, and the run none"
+        )
+    return settings
+
+
+def _section(table: Mapping[str, Any], keys: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """The run's settings or a stage's, with the optimiser still a table."""
+    settings = _table(table, keys, folder)
     if "filter" in settings:
         hints = get_type_hints(chess.Filter)
         settings["filter"] = _table(settings["filter"], hints, folder, "filter.")
-    table = settings.get("optimiser", {})
-    table = {"kind": table} if isinstance(table, str) else table
-    return settings | {"optimiser": _optimiser(table | ({"kind": kind} if kind else {}), folder)}
+    if isinstance(settings.get("optimiser"), str):
+        settings["optimiser"] = {"kind": settings["optimiser"]}
+    return settings
+
+
+def _stage(table: Mapping[str, Any], keys: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    for key in table:
+        if (name := key.replace("-", "_")) in keys and name not in _STAGE_KEYS:
+            raise ChessError(f"{key} is a setting of the whole run; put it above the first table")
+    own = _section(table, {name: keys[name] for name in keys if name in _STAGE_KEYS}, folder)
+    if "superbatches" not in own:
+        raise ChessError("it needs superbatches, its length")
+    return own
+
+
+def _laid_over(common: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """A stage's table of optimiser settings over the run's, unless it names another kind."""
+    kinds = common.get("kind", "adamw"), own.get("kind", common.get("kind", "adamw"))
+    return _merged(common if str(kinds[0]).lower() == str(kinds[1]).lower() else {}, own)
+
+
+def _merged(below: Mapping[str, Any], above: Mapping[str, Any], depth: int = 0) -> dict[str, Any]:
+    """Keys are spelt with - or _, but at depth 1 they are tensors' names."""
+    result = dict(below)
+    for key, value in above.items():
+        alike = (
+            k
+            for k in below
+            if k == key or (depth != 1 and k.replace("-", "_") == key.replace("-", "_"))
+        )
+        old = result.pop(next(alike, key), None)
+        both = isinstance(old, dict) and isinstance(value, dict)
+        result[key] = _merged(old, value, depth + 1) if both else value
+    return result
 
 
 def _parsed(path: Path) -> dict[str, Any]:
@@ -107,7 +174,8 @@ def _optimiser(table: dict[str, Any], folder: Path) -> optim.Optimiser:
         )
     hints = {n: hint for n, hint in get_type_hints(type(usual)).items() if n not in ("_", "slots")}
     settings = _table(table, hints | {"per_tensor": dict}, folder, "optimiser.")
-    for name, own in settings.get("per_tensor", {}).items():
+    tensors, settings["per_tensor"] = settings.get("per_tensor", {}), {}
+    for name, own in tensors.items():
         key = f"optimiser.per_tensor.{name}"
         settings["per_tensor"][name] = _table(
             _value(key, own, dict, folder), hints, folder, f"{key}."
@@ -139,8 +207,9 @@ def _value(key: str, value: Any, hint: Any, folder: Path) -> Any:
             raise ChessError(f"{key} is {text!r}; put a path with backslashes in 'single quotes'")
         return folder / os.path.expanduser(text)
 
-    # Two liberties: one path may stand for a list of them, and 1e6 for a whole number.
-    given = [value] if type(value) is str and hint == list[Path] | None else value
+    # Two liberties: one path or name may stand for a list of them, and 1e6 for a whole number.
+    listed = hint in (list[Path] | None, list[str] | None)
+    given = [value] if type(value) is str and listed else value
     given = int(value) if type(value) is float and value.is_integer() else given
     try:
         return msgspec.convert(given, hint, dec_hook=path)
@@ -158,4 +227,4 @@ def _noun(hint: Any) -> str:
         return " or ".join(map(repr, parts))
     if kind is tuple and ... not in parts:
         return f"{_NOUNS[tuple]} ({len(parts)} of them)"
-    return _NOUNS.get(kind, "")
+    return _NOUNS.get(hint) or _NOUNS.get(kind, "")

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Annotated, Any, get_type_hints
+from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
 from typer import Argument, Context, Option
 
 from .launcher import launched_ranks
 from .messages import plain_warnings
 
+if TYPE_CHECKING:
+    from tensorweld import chess
+
 Count = int | None
+Number = float | None
 Text = str | None
 Switch = bool | None
 
@@ -42,17 +46,27 @@ def train(
     seed: Annotated[Count, Option(help="For the weights and the data's order [0].")] = None,
     eval_scale: Annotated[float | None, Option(help="The score at an output of 1 [400].")] = None,
     win_rate: Annotated[Switch, Option(help="Use Stockfish's win-rate model.")] = None,
-    three_way: Annotated[Switch, Option(help="Predict loss, draw and win.")] = None,
+    win_rate_offset: Annotated[Number, Option(help="Its score for an even chance [270].")] = None,
+    win_rate_scale: Annotated[Number, Option(help="The width of its sigmoids [380].")] = None,
+    three_way: Annotated[Switch, Option(help="Predict loss, draw and win, from results.")] = None,
     quantisation_aware: Annotated[Switch, Option(help="Train on rounded weights.")] = None,
+    freeze: Annotated[
+        list[str] | None, Option(help="A weight not to train, such as l0w or 'l0*'; repeatable.")
+    ] = None,
+    average_from: Annotated[
+        Count, Option(help="Export the mean of the weights from this superbatch on.")
+    ] = None,
+    average_decay: Annotated[Number, Option(help="Below 1, that mean forgets [1].")] = None,
     validation: Annotated[
         list[Path] | None, Option(help="Held-out data; repeat for several files.")
     ] = None,
     validation_size: Annotated[Count, Option(help="The most of it to use [1000000].")] = None,
     save_every: Annotated[Count, Option(help="Superbatches between checkpoints [10].")] = None,
+    keep_last: Annotated[Count, Option(help="Keep only this many checkpoints [all].")] = None,
     resume: Annotated[Switch, Option("--resume", help="Go on from the newest checkpoint.")] = None,
     overwrite: Annotated[Switch, Option("--overwrite", help="Replace an earlier run.")] = None,
     start_from: Annotated[
-        Path | None, Option(help="Begin with a checkpoint's weights, ours or bullet's.")
+        Path | None, Option(help="Begin with what fits of a checkpoint, ours or bullet's.")
     ] = None,
     bullet_state: Annotated[Switch, Option(help="Also save bullet's optimiser_state.")] = None,
     format: Annotated[Text, Option(help="The data's format [detected].")] = None,
@@ -76,27 +90,53 @@ def _run(settings: dict[str, Any], comm: Any) -> None:
     def some(*names: str) -> dict[str, Any]:
         return {name: settings[name] for name in names if name in settings}
 
-    def dataset(paths: list[Path]) -> chess.Dataset:
-        rules = {
-            format: replace(
-                chess.Filter() if settings.get("no_filter") else chess.default_filter(format),
-                **settings.get("filter", {}),
-            )
-            for format in chess.FORMATS
-        }
-        return chess.Dataset(paths, filter=rules, **some("format", "skip_bad", "seed"))
-
-    if not settings.get("data"):
+    if not (settings.get("data") or settings.get("stage")):
         raise chess.ChessError(
             "name the data files to train on; `tensorweld train --help` says how"
         )
+    if "stage" in settings:
+        settings["stages"] = _stages(settings)
+    held_out = settings.get("validation")
     design = some("hidden", "name", "activation", "three_way", "quantisation_aware")
     chess.train(
         chess.standard_network(settings.get("net", "small"), **design),
-        dataset(settings["data"]),
+        _dataset(settings["data"], settings) if settings.get("data") else None,
         settings.get("out", "checkpoints"),
         chess.Recipe(**some(*(field.name for field in fields(chess.Recipe)))),
-        validation=dataset(settings["validation"]) if settings.get("validation") else None,
+        validation=_dataset(held_out, settings) if held_out else None,
         comm=comm,
         **some("start_from", "resume", "overwrite", "bullet_state", "device", "threads", "quiet"),
     )
+
+
+def _dataset(paths: list[Path], settings: dict[str, Any]) -> chess.Dataset:
+    from tensorweld import chess
+
+    rules = {
+        format: replace(
+            chess.Filter() if settings.get("no_filter") else chess.default_filter(format),
+            **settings.get("filter", {}),
+        )
+        for format in chess.FORMATS
+    }
+    options = {name: settings[name] for name in ("format", "skip_bad", "seed") if name in settings}
+    return chess.Dataset(paths, filter=rules, **options)
+
+
+def _stages(settings: dict[str, Any]) -> list[chess.Stage]:
+    from tensorweld import chess
+
+    from .settings import DATA_KEYS
+
+    stages = []
+    for number, own in enumerate(settings["stage"], 1):
+        whole, data = settings | own, None
+        if not whole.get("data"):
+            raise chess.ChessError(f"stage {number} has no data; name some in it, or for the run")
+        if own.keys() & DATA_KEYS:
+            try:
+                data = _dataset(whole["data"], whole)
+            except chess.ChessError as error:
+                raise chess.ChessError(f"stage {number}: {error}") from None
+        stages.append(chess.Stage(data=data, **{n: own[n] for n in own if n not in DATA_KEYS}))
+    return stages

@@ -174,7 +174,10 @@ class Recipe:
             except ChessError as error:
                 raise ChessError(f"stage {number}: {error}") from None
         if self.stages and self.superbatches not in (Recipe.superbatches, total):
-            raise lengths_disagree(self.superbatches, total)
+            raise ChessError(
+                f"superbatches is {self.superbatches}, but the stages add up to {total}; "
+                "give each stage its length, and the run none"
+            )
 
 
 def recipe_of_stage(recipe: Recipe, stage: Stage) -> Recipe:
@@ -185,13 +188,6 @@ def recipe_of_stage(recipe: Recipe, stage: Stage) -> Recipe:
     if isinstance(stage.schedules, Mapping):
         own["schedules"] = {**(recipe.schedules or {}), **stage.schedules}
     return replace(recipe, stages=(), **own)
-
-
-def lengths_disagree(superbatches: int, total: int) -> ChessError:
-    return ChessError(
-        f"superbatches is {superbatches}, but the stages add up to {total}; "
-        "give each stage its length, and the run none"
-    )
 
 
 def _schedule(name: str, value: object) -> Schedule:
