@@ -8,7 +8,8 @@ import pytest
 import tensorweld as tw
 from tensorweld import nn
 from tensorweld._backends.cpu import tuning
-from tensorweld._schedule import partial_sums, tiling
+from tensorweld._schedule.apply.cpu import partial_sums
+from tensorweld._schedule.policy.cpu import tiling
 
 FEATURES = 600
 

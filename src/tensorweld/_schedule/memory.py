@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tensorweld._core.index import Dim, never_negative
-from tensorweld._schedule.estimate import usual
+from tensorweld._schedule.policy.costs import usual
 from tensorweld._schedule.steps import Step, Verify, kernels_of, regions_of
 from tensorweld._stages.expression import Buffer
 from tensorweld._stages.stage import Stage, same_offset

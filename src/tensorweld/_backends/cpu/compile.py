@@ -7,9 +7,9 @@ from tensorweld._backends.cpu.host import Processor
 from tensorweld._core.index import known
 from tensorweld._graph.node import Sizes
 from tensorweld._graph.program import Report
-from tensorweld._schedule.describe import describe
+from tensorweld._schedule.apply.cpu.scheduler import schedule
 from tensorweld._schedule.memory import plan_memory
-from tensorweld._schedule.scheduler import schedule
+from tensorweld._schedule.report import describe
 from tensorweld._schedule.steps import Target
 from tensorweld._stages.normalise import NormalProgram
 from tensorweld._stages.pipeline import build_stages

@@ -11,10 +11,10 @@ from tensorweld._backends.cpu.memory import DATA_FIELD
 from tensorweld._backends.cpu.render import Module
 from tensorweld._core import dtypes
 from tensorweld._core.index import Symbol, bounds, ceiling_divide, terms_of
+from tensorweld._loops.cpu.lists import generate_listing
+from tensorweld._loops.cpu.nests import generate_nest
+from tensorweld._loops.cpu.values import Emitter
 from tensorweld._loops.ir import Builder, Function, Register
-from tensorweld._loops.lists import generate_listing
-from tensorweld._loops.nests import generate_nest
-from tensorweld._loops.values import Emitter
 from tensorweld._schedule.memory import Memory
 from tensorweld._schedule.steps import (
     ROUND_START,

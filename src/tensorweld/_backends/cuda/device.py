@@ -19,7 +19,7 @@ from tensorweld._core import dtypes
 from tensorweld._core.dtypes import Array
 from tensorweld._core.errors import DeviceError
 from tensorweld._loops.gpu.builder import Shader
-from tensorweld._schedule.gpu.launches import THREADS, Target
+from tensorweld._schedule.launches import THREADS, Target
 
 _INTEGERS = (dtypes.int32, dtypes.uint32, dtypes.int64, dtypes.uint64)
 _ATOMICS = {(combine, x) for combine in ("add", "maximum", "minimum") for x in _INTEGERS}

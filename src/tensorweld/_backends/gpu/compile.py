@@ -16,9 +16,9 @@ from tensorweld._loops.gpu.builder import Shader, ThreadBuilder
 from tensorweld._loops.gpu.grids import generate_grid
 from tensorweld._loops.gpu.tiles import generate_tiles
 from tensorweld._loops.gpu.values import ThreadEmitter
-from tensorweld._schedule.estimate import body_of, indices, range_of
-from tensorweld._schedule.gpu.launches import THREADS, Grid, Launch, Target, buffers_of
-from tensorweld._schedule.gpu.scheduler import schedule
+from tensorweld._schedule.apply.gpu.scheduler import schedule
+from tensorweld._schedule.launches import THREADS, Grid, Launch, Target, buffers_of
+from tensorweld._schedule.policy.costs import body_of, indices, range_of
 from tensorweld._stages.expression import Apply, Buffer, Position, Rewriter, walk
 from tensorweld._stages.normalise import NormalProgram
 from tensorweld._stages.pipeline import build_stages

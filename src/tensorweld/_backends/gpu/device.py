@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from tensorweld._core.dtypes import Array
 from tensorweld._core.errors import DeviceError
 from tensorweld._loops.gpu.builder import Shader
-from tensorweld._schedule.gpu.launches import Target
+from tensorweld._schedule.launches import Target
 
 ALIGNMENT = 256  # the most that WebGPU may ask of a binding's offset
 _ALWAYS_KEPT = 256 << 20

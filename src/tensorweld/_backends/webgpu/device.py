@@ -15,7 +15,7 @@ from tensorweld._core import dtypes
 from tensorweld._core.dtypes import Array
 from tensorweld._core.errors import DeviceError
 from tensorweld._loops.gpu.builder import Shader
-from tensorweld._schedule.gpu.launches import Target
+from tensorweld._schedule.launches import Target
 
 _FEATURES = ("shader-int64", "shader-f64", "shader-float32-atomic", "shader-int64-atomic-all-ops")
 _BACKENDS = ("Metal", "Vulkan", "D3D12")

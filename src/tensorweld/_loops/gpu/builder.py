@@ -24,7 +24,7 @@ from tensorweld._core.errors import DTypeError
 from tensorweld._loops.arithmetic import compute
 from tensorweld._loops.gpu import maths
 from tensorweld._loops.ir import Builder, Function, Register
-from tensorweld._schedule.gpu.launches import Target
+from tensorweld._schedule.launches import Target
 from tensorweld._stages.expression import Buffer
 
 

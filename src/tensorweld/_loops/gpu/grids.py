@@ -11,7 +11,7 @@ from tensorweld._core.index import Var
 from tensorweld._loops.arithmetic import compute
 from tensorweld._loops.gpu.values import ThreadEmitter, least
 from tensorweld._loops.ir import Register
-from tensorweld._schedule.gpu.launches import THREADS, Grid, count
+from tensorweld._schedule.launches import THREADS, Grid, count
 from tensorweld._stages.expression import Reduce, identity
 
 _RADIX = 8  # partial sums that a thread joins between two barriers

@@ -25,7 +25,7 @@ from tensorweld._loops.maths.parts import (
     polynomial,
     with_sign_of,
 )
-from tensorweld._schedule.gpu.launches import Target
+from tensorweld._schedule.launches import Target
 
 Function = Callable[..., Register]
 _PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494459")

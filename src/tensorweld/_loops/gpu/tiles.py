@@ -9,8 +9,8 @@ from tensorweld._core import dtypes
 from tensorweld._core.index import Var
 from tensorweld._loops.gpu.values import ThreadEmitter, least
 from tensorweld._loops.ir import Cell, Register
-from tensorweld._schedule.gpu.launches import THREADS, Tiles, count
-from tensorweld._schedule.gpu.mapping import factors, scattered_loads
+from tensorweld._schedule.launches import THREADS, Tiles, count
+from tensorweld._schedule.policy.gpu import factors, scattered_loads
 from tensorweld._stages.expression import Buffer, Reduce, Value
 
 _SIDE = 16  # without tensor cores, the threads form a square

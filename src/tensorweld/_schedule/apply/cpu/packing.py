@@ -22,7 +22,7 @@ from tensorweld._core.index import (
     substitute,
     variables,
 )
-from tensorweld._schedule.estimate import (
+from tensorweld._schedule.policy.costs import (
     body_of,
     footprint,
     indices,

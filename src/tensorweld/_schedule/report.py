@@ -9,7 +9,7 @@ from typing import Any
 from tensorweld._core.index import Dim, Var, bounds, known, substitute, terms_of
 from tensorweld._graph import program
 from tensorweld._graph.node import Sizes
-from tensorweld._schedule.estimate import body_of, indices, range_of
+from tensorweld._schedule.policy.costs import body_of, indices, range_of
 from tensorweld._schedule.steps import Kernel, Listing, Region, Rounds, Step, regions_of
 from tensorweld._stages.expression import Apply, Buffer, walk
 from tensorweld._stages.stage import Stage

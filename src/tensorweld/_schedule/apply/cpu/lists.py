@@ -14,7 +14,7 @@ from typing import Any
 
 from tensorweld._core import dtypes
 from tensorweld._core.index import Dim, Var, bounds, product, ravel, variables
-from tensorweld._schedule.estimate import body_of, footprint, iterations, range_of
+from tensorweld._schedule.policy.costs import body_of, footprint, iterations, range_of
 from tensorweld._schedule.steps import Listing, Sorting, Target
 from tensorweld._stages.expression import (
     TRUE,

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from tensorweld._core import dtypes
 from tensorweld._core.index import Var, bounds, variables
-from tensorweld._schedule.estimate import iterations
-from tensorweld._schedule.gpu.launches import THREADS, Grid, Launch, Target, Tiles, count
-from tensorweld._schedule.gpu.races import MOST_TRIPS, direct_axes, trips
+from tensorweld._schedule.apply.gpu.races import MOST_TRIPS, direct_axes, trips
+from tensorweld._schedule.launches import THREADS, Grid, Launch, Target, Tiles, count
+from tensorweld._schedule.policy.costs import iterations
 from tensorweld._stages.expression import Apply, Load, Lookup, Reduce, Rewriter, Value, walk
 from tensorweld._stages.stage import Stage
 

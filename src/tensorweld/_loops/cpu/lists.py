@@ -7,9 +7,9 @@ from contextlib import contextmanager
 
 from tensorweld._core import dtypes
 from tensorweld._core.index import Dim, Var, bounds, ceiling_divide, ravel, variables
-from tensorweld._loops.blocks import each_block, runs
+from tensorweld._loops.cpu.blocks import each_block, runs
+from tensorweld._loops.cpu.values import Emitter, lanes_of
 from tensorweld._loops.ir import Builder, Cell, Function, Register
-from tensorweld._loops.values import Emitter, lanes_of
 from tensorweld._schedule.steps import Listing, Sorting
 from tensorweld._stages.expression import Buffer, Rewriter
 from tensorweld._stages.stage import Stage

@@ -21,10 +21,10 @@ from tensorweld._core.index import (
     terms_of,
     variables,
 )
-from tensorweld._loops import shuffles
 from tensorweld._loops.arithmetic import compute
+from tensorweld._loops.cpu import shuffles
 from tensorweld._loops.ir import Builder, Register
-from tensorweld._schedule.estimate import SQUARE, is_dense, lane_distances
+from tensorweld._schedule.policy.costs import SQUARE, is_dense, lane_distances
 from tensorweld._schedule.steps import CACHE_LINE
 from tensorweld._stages.expression import (
     Apply,

@@ -7,15 +7,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tensorweld._core.index import Symbol, bounds, ceiling_divide, product, ravel
-from tensorweld._schedule.blocking import choose_nest
-from tensorweld._schedule.estimate import usual
-from tensorweld._schedule.lists import Lister
-from tensorweld._schedule.memory import overwrite_in_place
-from tensorweld._schedule.packing import Packer
-from tensorweld._schedule.partial_sums import share_sums
-from tensorweld._schedule.prefetch import prefetching
-from tensorweld._schedule.recompute import recompute_squares
-from tensorweld._schedule.regions import (
+from tensorweld._schedule.apply.cpu.lists import Lister
+from tensorweld._schedule.apply.cpu.packing import Packer
+from tensorweld._schedule.apply.cpu.partial_sums import share_sums
+from tensorweld._schedule.apply.cpu.prefetch import prefetching
+from tensorweld._schedule.apply.cpu.recompute import recompute_squares
+from tensorweld._schedule.apply.cpu.regions import (
     Group,
     Member,
     alone,
@@ -24,7 +21,11 @@ from tensorweld._schedule.regions import (
     row_buffers,
     shortened,
 )
-from tensorweld._schedule.reshape import collapsed, summed_in_registers, written_out
+from tensorweld._schedule.apply.reshape import collapsed, summed_in_registers, written_out
+from tensorweld._schedule.memory import overwrite_in_place
+from tensorweld._schedule.policy.costs import usual
+from tensorweld._schedule.policy.cpu.blocking import choose_nest
+from tensorweld._schedule.policy.cpu.tiling import choose_tiling, in_long_streams
 from tensorweld._schedule.steps import (
     ROUND_START,
     TILE_START,
@@ -36,7 +37,6 @@ from tensorweld._schedule.steps import (
     Verify,
     kernels_of,
 )
-from tensorweld._schedule.tiling import choose_tiling, in_long_streams
 from tensorweld._stages.expression import Buffer
 from tensorweld._stages.stage import Stage
 

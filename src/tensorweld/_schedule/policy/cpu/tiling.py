@@ -12,8 +12,8 @@ from tensorweld._core.index import (
     minimum,
     variables,
 )
-from tensorweld._schedule.estimate import footprint, terms, usual, work
-from tensorweld._schedule.regions import Group, Member
+from tensorweld._schedule.apply.cpu.regions import Group, Member
+from tensorweld._schedule.policy.costs import footprint, terms, usual, work
 from tensorweld._schedule.steps import WHOLE_CHUNK, Target, Tiling
 from tensorweld._stages.expression import Buffer, Rewriter, lookups
 from tensorweld._stages.stage import stride

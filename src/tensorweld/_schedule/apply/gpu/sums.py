@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from tensorweld._core import dtypes
 from tensorweld._core.index import Var, bounds, ceiling_divide, minimum, ravel, unravel
-from tensorweld._schedule.estimate import iterations
-from tensorweld._schedule.gpu.launches import THREADS, Launch, Target, count
-from tensorweld._schedule.gpu.mapping import BUSY_THREADS, mapped, power_of_two
-from tensorweld._schedule.gpu.races import MOST_TRIPS, direct_axes, trips, unused_axes
-from tensorweld._schedule.reshape import collapsed
+from tensorweld._schedule.apply.gpu.races import MOST_TRIPS, direct_axes, trips, unused_axes
+from tensorweld._schedule.apply.reshape import collapsed
+from tensorweld._schedule.launches import THREADS, Launch, Target, count
+from tensorweld._schedule.policy.costs import iterations
+from tensorweld._schedule.policy.gpu import BUSY_THREADS, mapped, power_of_two
 from tensorweld._stages.expression import (
     TRUE,
     Buffer,

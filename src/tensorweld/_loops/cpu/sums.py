@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from tensorweld._core import dtypes
 from tensorweld._core.index import Dim, Var, bounds, ceiling_divide, minimum, variables
 from tensorweld._loops.arithmetic import compute
-from tensorweld._loops.blocks import each_block, runs
+from tensorweld._loops.cpu.blocks import each_block, runs
+from tensorweld._loops.cpu.values import Emitter, lanes_of
 from tensorweld._loops.ir import Cell, Register
-from tensorweld._loops.values import Emitter, lanes_of
 from tensorweld._stages.expression import Load, Lookup, Rewriter, Value, identity, lookups, walk
 
 # A float32 total takes this many terms before it is added to a float64 one, so that the error of

@@ -8,7 +8,7 @@ from dataclasses import replace
 from tensorweld._core import dtypes
 from tensorweld._core.errors import DeviceError
 from tensorweld._core.index import Dim, Var, bounds, ravel, variables
-from tensorweld._schedule.gpu.launches import Target, buffers_of, count
+from tensorweld._schedule.launches import Target, buffers_of, count
 from tensorweld._stages.expression import (
     Apply,
     Buffer,

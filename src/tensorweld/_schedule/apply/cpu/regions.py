@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tensorweld._core.index import Dim, Var, ravel
-from tensorweld._schedule.estimate import footprint, usual
+from tensorweld._schedule.policy.costs import footprint, usual
 from tensorweld._schedule.steps import Target
 from tensorweld._stages.expression import Buffer, Load, Rewriter, walk
 from tensorweld._stages.stage import Conflict, Relocation, Stage, Store, conflicts, coordinates

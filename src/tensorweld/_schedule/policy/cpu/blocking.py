@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from tensorweld._core import dtypes
 from tensorweld._core.index import Var, ceiling_divide, variables
-from tensorweld._schedule.estimate import (
+from tensorweld._schedule.apply.cpu.packing import Packer
+from tensorweld._schedule.policy.costs import (
     SQUARE,
     body_of,
     cost,
@@ -25,7 +26,6 @@ from tensorweld._schedule.estimate import (
     terms,
     usual,
 )
-from tensorweld._schedule.packing import Packer
 from tensorweld._schedule.steps import Loop, Nest, Target
 from tensorweld._stages.expression import (
     Apply,

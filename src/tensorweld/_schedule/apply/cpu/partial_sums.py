@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from functools import reduce as fold
 
 from tensorweld._core.index import Dim, Var, ceiling_divide, product, ravel
-from tensorweld._schedule.estimate import terms, usual, work
-from tensorweld._schedule.regions import Deferred, Group, Member, alone
+from tensorweld._schedule.apply.cpu.regions import Deferred, Group, Member, alone
+from tensorweld._schedule.policy.costs import terms, usual, work
+from tensorweld._schedule.policy.cpu.tiling import TASK_WORK
 from tensorweld._schedule.steps import TASK, Target
-from tensorweld._schedule.tiling import TASK_WORK
 from tensorweld._stages.expression import (
     Buffer,
     Load,

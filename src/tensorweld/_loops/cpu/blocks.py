@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tensorweld._core.index import Dim, Var, bounds, ceiling_divide, minimum
-from tensorweld._loops.values import Emitter, lane
+from tensorweld._loops.cpu.values import Emitter, lane
 
 
 class Run(NamedTuple):

@@ -11,10 +11,10 @@ from contextlib import nullcontext
 from typing import Any
 
 from tensorweld._core.index import Dim, Var
-from tensorweld._loops.blocks import each_block, runs
+from tensorweld._loops.cpu.blocks import each_block, runs
+from tensorweld._loops.cpu.sums import Summer
+from tensorweld._loops.cpu.values import Computed, Emitter, lane
 from tensorweld._loops.ir import Builder, Cell, Function
-from tensorweld._loops.sums import Summer
-from tensorweld._loops.values import Computed, Emitter, lane
 from tensorweld._schedule.steps import Nest
 from tensorweld._stages.expression import TRUE, Load, Rewriter, lookups
 

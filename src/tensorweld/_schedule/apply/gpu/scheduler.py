@@ -8,11 +8,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tensorweld._core import dtypes
-from tensorweld._schedule.gpu.launches import Launch, Target, buffers_of
-from tensorweld._schedule.gpu.mapping import mapped
-from tensorweld._schedule.gpu.races import separated, within_bindings, without_long_sums
-from tensorweld._schedule.gpu.sums import accumulating
-from tensorweld._schedule.reshape import collapsed
+from tensorweld._schedule.apply.gpu.races import separated, within_bindings, without_long_sums
+from tensorweld._schedule.apply.gpu.sums import accumulating
+from tensorweld._schedule.apply.reshape import collapsed
+from tensorweld._schedule.launches import Launch, Target, buffers_of
+from tensorweld._schedule.policy.gpu import mapped
 from tensorweld._stages.expression import TRUE, Buffer, Load, Position, apply, holds, number
 from tensorweld._stages.lower import Lowered
 from tensorweld._stages.stage import Stage, Store

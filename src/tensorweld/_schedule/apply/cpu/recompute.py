@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tensorweld._schedule.estimate import usual
-from tensorweld._schedule.regions import Group, Member, row_dimension
+from tensorweld._schedule.apply.cpu.regions import Group, Member, row_dimension
+from tensorweld._schedule.policy.costs import usual
 from tensorweld._stages.expression import Buffer, Reduce
 from tensorweld._stages.placement import LONG_AXIS
 from tensorweld._stages.stage import same_offset

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tensorweld._core.index import Dim, ceiling_divide
-from tensorweld._schedule.estimate import usual
+from tensorweld._schedule.policy.costs import usual
 from tensorweld._schedule.steps import CACHE_LINE, Listing, Nest
 from tensorweld._stages.expression import Load, Rewriter, lookups
 from tensorweld._stages.stage import stride

@@ -1,0 +1,1 @@
+"""Loops over vectors and register blocks."""

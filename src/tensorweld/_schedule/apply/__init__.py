@@ -1,0 +1,1 @@
+"""Stages and choices give steps. Nothing here weighs one legal choice against another."""

@@ -1,0 +1,1 @@
+"""Regions, tiles, partial sums, lists, register blocks and layouts."""

@@ -1,0 +1,1 @@
+"""The cost model for a CPU."""
