@@ -41,6 +41,22 @@ def test_writers_of_one_name_leave_each_other_alone(tmp_path):
     assert ((tmp_path / "x").read_bytes(), os.listdir(tmp_path)) == (b"slow", ["x"])
 
 
+@pytest.mark.skipif(os.name == "nt", reason="there a lock goes only after it is closed")
+def test_a_sweep_spares_a_workshop_that_is_claimed_while_it_is_at_work(tmp_path, monkeypatch):
+    workshop, unlink = tmp_path / ".x.0123abcd.partial", os.unlink
+    workshop.mkdir()
+
+    def then_claimed(path, **options):
+        unlink(path, **options)
+        monkeypatch.undo()
+        (workshop / "lock").touch()
+        (workshop / "new").write_bytes(b"half")
+
+    monkeypatch.setattr(os, "unlink", then_claimed)
+    _files.sweep(tmp_path)
+    assert (workshop / "new").read_bytes() == b"half"
+
+
 @pytest.mark.parametrize("folder", [False, True])
 def test_a_failure_names_the_output_and_leaves_nothing(tmp_path, folder):
     with pytest.raises(OSError) as caught, _files.atomic_path(tmp_path / "x", folder=folder) as x:

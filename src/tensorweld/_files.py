@@ -81,11 +81,26 @@ def sweep(folder: Path, names: str = ".*") -> int:
             if path.is_symlink() or not path.is_dir():  # as version 0.1.0 leaves them
                 path.unlink()
                 continue
-            with open(path / "lock", "ab") as lock:
-                _lock(lock)
-                shutil.rmtree(path, ignore_errors=True)
-            shutil.rmtree(path, ignore_errors=True)  # Windows and NFS keep a file while it is open
+            _remove_if_abandoned(path)
     return len(entries)
+
+
+def _remove_if_abandoned(workshop: Path) -> None:
+    """A writer may claim it afresh once its lock is gone, so from then on only `rmdir` is safe."""
+    with open(workshop / "lock", "ab") as lock:
+        _lock(lock)
+        if not os.path.samestat(os.fstat(lock.fileno()), os.stat(lock.name)):
+            return
+        for entry in (x for x in workshop.iterdir() if x.name != "lock"):
+            if entry.is_dir() and not entry.is_symlink():
+                shutil.rmtree(entry)
+            else:
+                entry.unlink()
+        if not _WINDOWS:
+            os.unlink(lock.name)
+    if _WINDOWS:  # it deletes no file that anybody has open
+        os.unlink(lock.name)
+    workshop.rmdir()
 
 
 def flush_names(folder: Path) -> None:
