@@ -1,19 +1,24 @@
 /* A hand-fused training step of the reference networks: a yardstick for generated code.
  *
- * The first layer's table is repacked into slabs of 64 columns, so that one slab stays in
+ * The first layer's table is repacked into slabs of columns, so that one slab stays in
  * cache. For each tile of rows: gather slab by slab, run the dense head forwards and backwards
  * row by row, scatter slab by slab. A slab has one owner, so its gradient needs no merge.
- * Compile with NET (0 small, 1 wide, 2 deep) and TILE defined; nnue.py does so.
+ * Compile with NET (0 small, 1 wide, 2 deep), TILE and SLAB_COLUMNS defined; nnue_networks.py does so.
  */
 #include <math.h>
 #include <omp.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { SLAB = 64, NNZ = 32, MAX_THREADS = 64 };
+#ifdef __AVX512F__
+enum { LANES = 16 };
+#else
+enum { LANES = 8 };
+#endif
+enum { SLAB = SLAB_COLUMNS, VECTORS = SLAB / LANES, NNZ = 32, MAX_THREADS = 64 };
 enum { H = NET ? 1024 : 128, F = NET == 2 ? 7680 : 768, SLABS = H / SLAB };
 enum { L1 = NET == 2 ? 8 * H * 16 : NET ? 16 * H : 2 * H, B1 = NET == 2 ? 128 : NET ? 8 : 1 };
-typedef float v8 __attribute__((vector_size(32), aligned(4)));
+typedef float vec __attribute__((vector_size(4 * LANES), aligned(4)));
 #define FOR(i, n) for (long i = 0; i < (n); i++)
 
 /* Dense weights are bucket-major: l1w[bucket][output][input] and so on. */
@@ -61,9 +66,9 @@ static inline void head(const Head *restrict w, Head *restrict g, float *restric
         float h[H], dh[H], z1[16], d1[16] = {0}, z2[32], out = w->l3b[k];
         FOR(s, 2) FOR(i, H / 2) h[s * H / 2 + i] = clip(a[s * H + i], 0, 1) * clip(a[s * H + H / 2 + i], 0, 1);
         FOR(half, 2) {
-            v8 sums[8] = {0};
-            FOR(i, H / 8) FOR(j, 8) sums[j] += ((v8 *)h)[i] * ((v8 *)(u + (8 * half + j) * H))[i];
-            FOR(j, 8) { float z = w->l1b[16 * k + 8 * half + j]; FOR(i, 8) z += sums[j][i]; z1[8 * half + j] = z; }
+            vec sums[8] = {0};
+            FOR(i, H / LANES) FOR(j, 8) sums[j] += ((vec *)h)[i] * ((vec *)(u + (8 * half + j) * H))[i];
+            FOR(j, 8) { float z = w->l1b[16 * k + 8 * half + j]; FOR(i, LANES) z += sums[j][i]; z1[8 * half + j] = z; }
         }
         FOR(j, 32) { float z = w->l2b[k][j]; FOR(i, 16) z += squared(z1[i]) * w->l2w[k][j][i]; z2[j] = z; }
         FOR(j, 32) out += squared(z2[j]) * w->l3w[k][j];
@@ -114,21 +119,21 @@ float step(float *weights, const int *features, const int *bucket, const float *
 #pragma omp for
             FOR(s, SLABS) FOR(r, 2 * rows) {
                 const int *active = features + (2L * start + r) * NNZ;
-                v8 sum[8];
-                FOR(i, 8) sum[i] = ((v8 *)(w->l0b + s * SLAB))[i];
+                vec sum[VECTORS];
+                FOR(i, VECTORS) sum[i] = ((vec *)(w->l0b + s * SLAB))[i];
                 for (int n = 0; n < NNZ && active[n] >= 0; n++)
-                    FOR(i, 8) sum[i] += ((v8 *)(packed + (s * F + active[n]) * SLAB))[i];
-                FOR(i, 8) ((v8 *)(hidden + r / 2 * ROW + r % 2 * H + s * SLAB))[i] = sum[i];
+                    FOR(i, VECTORS) sum[i] += ((vec *)(packed + (s * F + active[n]) * SLAB))[i];
+                FOR(i, VECTORS) ((vec *)(hidden + r / 2 * ROW + r % 2 * H + s * SLAB))[i] = sum[i];
             }
 #pragma omp for
             FOR(r, rows) head(w, g, hidden + r * ROW, NET ? bucket[start + r] : 0, target[start + r], batch, &loss);
 #pragma omp for
             FOR(s, SLABS) FOR(r, 2 * rows) {
                 const int *active = features + (2L * start + r) * NNZ;
-                v8 d[8];
-                FOR(i, 8) d[i] = ((v8 *)(hidden + r / 2 * ROW + r % 2 * H + s * SLAB))[i];
+                vec d[VECTORS];
+                FOR(i, VECTORS) d[i] = ((vec *)(hidden + r / 2 * ROW + r % 2 * H + s * SLAB))[i];
                 for (int n = 0; n < NNZ && active[n] >= 0; n++)
-                    FOR(i, 8) ((v8 *)(table_grad + (s * F + active[n]) * SLAB))[i] += d[i];
+                    FOR(i, VECTORS) ((vec *)(table_grad + (s * F + active[n]) * SLAB))[i] += d[i];
             }
         }
 #pragma omp for nowait

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import platform
 import subprocess
 import tempfile
 from collections.abc import Callable
@@ -85,7 +86,8 @@ def fused_step(net: str, weights: Arrays, inputs: Arrays) -> Step:
     """Builds fused.c with the system's C compiler."""
     flags = "-O3 -march=native -ffp-contract=fast -fno-math-errno -fno-trapping-math -fopenmp"
     flags += " -fassociative-math -fno-signed-zeros -ffinite-math-only -shared -fPIC -DTILE=256"
-    flags += f" -DNET={list(LAYERS).index(net)}"
+    flags += f" -DSLAB_COLUMNS=64 -DNET={list(LAYERS).index(net)}"
+    flags += " -mprefer-vector-width=512" * (platform.machine() == "x86_64")
     with tempfile.TemporaryDirectory() as folder:
         source, library = Path(__file__).with_name("fused.c"), f"{folder}/fused.so"
         subprocess.run(["cc", *flags.split(), source, "-o", library, "-lm"], check=True)
