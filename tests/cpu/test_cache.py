@@ -7,12 +7,13 @@ import pytest
 
 import tensorweld as tw
 from tensorweld._backends import cache
-from tensorweld._backends.cpu import native
+from tensorweld._backends.cpu import native, pool
 
 
 @pytest.fixture
 def compiles(monkeypatch, tmp_path):
     """A list that grows by one with each compilation."""
+    pool.library()  # which is compiled once in a process
     monkeypatch.setenv("TENSORWELD_CACHE_DIR", str(tmp_path / "cache"))
     machine_code, calls = native.machine_code, []
     monkeypatch.setattr(native, "machine_code", lambda *x: calls.append(1) or machine_code(*x))

@@ -7,9 +7,7 @@ import pytest
 
 import tensorweld as tw
 from tensorweld import nn
-from tensorweld._backends.cpu import tuning
-from tensorweld._schedule.apply.cpu import partial_sums
-from tensorweld._schedule.policy.cpu import tiling
+from tensorweld._schedule.policy.cpu import sums
 
 FEATURES = 600
 
@@ -47,7 +45,7 @@ def test_any_thread_count_gives_the_references_gradients(width, threads):
 
 def test_a_table_too_large_to_copy_is_summed_in_rounds(monkeypatch, tmp_path):
     monkeypatch.setenv("TENSORWELD_CACHE_DIR", str(tmp_path))  # its key cannot know of the patch
-    monkeypatch.setattr(partial_sums, "_MOST_BYTES", 1 << 20)
+    monkeypatch.setattr(sums, "_MOST_BYTES", 1 << 20)
     graph = network(261, threads=3)
     plan = tw.Trainer(graph).plan(5000)
     assert all("rounds of" in k.schedule for k in plan.kernels if k.name == "scatter_add")
@@ -77,6 +75,39 @@ def test_memory_does_not_grow_with_the_batch(threads):
     plans = trainer.plan(16_384), trainer.plan(163_840)
     (total,) = {plan.scratch_bytes + plan.workspace_bytes for plan in plans}
     assert total < 150e6
+
+
+@pytest.mark.parametrize(("rows", "width"), [(768, 128), (768, 1024), (7680, 1024), (3001, 333)])
+def test_each_further_thread_adds_under_a_megabyte(rows, width):
+    def held(threads):
+        b = tw.GraphBuilder()
+        first = b.affine("l0", rows, width)
+        sides = [nn.screlu(first(b.sparse_input(name, size=rows, nnz=32))) for name in "xy"]
+        bucket = b.dense_input("bucket", (), dtype=tw.int32)
+        hidden = nn.select(b.affine("l1", 2 * width, 8 * 4)(tw.concat(sides, axis=-1)), bucket, 8)
+        plan = tw.Trainer(b.build(hidden**2, threads=threads)).plan(16_384)
+        return plan.scratch_bytes + plan.workspace_bytes
+
+    few = held(2)
+    assert all(held(threads) - few <= 1e6 * (threads - 2) for threads in (3, 12, 64))
+
+
+@pytest.mark.parametrize(("width", "how"), [(24, "classes="), (300, "pieces=")])
+def test_many_threads_own_the_rows_or_the_columns_of_a_large_table(width, how):
+    random = np.random.default_rng(0)
+    ids = random.integers(-1, 9000, (5000, 9), np.int32)
+    rows = random.integers(-4, 5, (5000, width)).astype(np.float32)
+    b = tw.GraphBuilder()
+    looked_up = b.sparse_input("ids", size=9000, nnz=9) @ b.weights("table", (9000, width))
+    graph = b.build(looked_up * b.dense_input("rows", (width,)), reduce="sum", threads=40)
+    plan = tw.Trainer(graph).plan(5000)
+    (scatter,) = (kernel for kernel in plan.kernels if kernel.name == "scatter_add")
+    assert how in str(plan)
+    assert int(re.search(r"(\d+) tasks", scatter.schedule)[1]) >= 34
+    expected = np.zeros((9001, width), np.float32)
+    np.add.at(expected, ids, rows[:, None])
+    found = graph.gradients({"ids": ids, "rows": rows})["table"]
+    np.testing.assert_array_equal(found, expected[:-1])
 
 
 def test_the_same_thread_count_gives_the_same_bits():
@@ -113,24 +144,6 @@ def test_products_of_every_shape_and_layout(rows, inner, columns, stored):
     np.testing.assert_array_equal(product(a.astype(np.float32), b.astype(np.float32)), expected)
 
 
-def test_tuning_times_once_changes_no_weight_and_keeps_its_winner(monkeypatch, tmp_path):
-    monkeypatch.setenv("TENSORWELD_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(tuning, "_ROUNDS", 1)
-    fastest, timings = tuning.TunedRunner._fastest, []
-
-    def second_wins(*arguments):
-        timings.append(fastest(*arguments))
-        return 1
-
-    monkeypatch.setattr(tuning.TunedRunner, "_fastest", second_wins)
-    plain, *tuned = (tw.Trainer(network(40, threads=2, tune=tune)) for tune in (False, True, True))
-    losses = [[trainer.step(batch(500)) for _ in range(3)] for trainer in (plain, *tuned)]
-    assert len(timings) == 1
-    assert losses[1] == losses[2]
-    np.testing.assert_allclose(losses[1], losses[0], rtol=1e-4)
-    assert str(tuned[1].plan(9999)) == str(tuned[0].plan(9999)) != str(plain.plan(9999))
-
-
 def test_columns_that_a_scatter_leaves_alone_are_not_read_from_its_partial_sums():
     def split_table(table, ids, rows):
         updated = tw.scatter_add(table, ids, tw.pad(rows, ((0, 0), (0, 24))))
@@ -149,13 +162,12 @@ def test_columns_that_a_scatter_leaves_alone_are_not_read_from_its_partial_sums(
 
 @pytest.mark.parametrize("threads", [2, 3])
 @pytest.mark.parametrize("rows", [9001, 12_288])
-def test_tasks_of_unequal_length_cover_each_row_once(rows, threads, monkeypatch):
-    tapered, made = tiling._tapered, []
-    monkeypatch.setattr(tiling, "_tapered", lambda *x: made.append(tapered(*x)) or made[-1])
+def test_tasks_of_unequal_length_cover_each_row_once(rows, threads):
     a, b = np.random.default_rng(0).integers(-4, 5, (2, rows, 64)).astype(np.float32)
     compiled = tw.jit(lambda a, b: (a.T @ b, a + b), threads=threads)
-    assert compiled.plan(a, b).kernels
-    assert [len(x.cuts) for x in made] == [4]
+    assert re.search(
+        r"cuts=\[0, \d+, \d+, \d+\]" if threads == 2 else "cuts=", str(compiled.plan(a, b))
+    )
     for found, expected in zip(compiled(a, b), (a.T @ b, a + b), strict=True):
         np.testing.assert_array_equal(found, expected)
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fuzz.choices import drawn_choices
 from fuzz.guards import guarded, guarded_buffers
 from fuzz.moves import generate
 from fuzz.slack import expectations, mismatches
@@ -17,6 +18,7 @@ from tensorweld._graph.verify import fault_in_graph
 from tensorweld._runtime.executable import Executable, Options
 
 REFUSALS = (IndexRangeError, ShapeError)
+MODEL_SEEDS = 3  # in seven get the cost model's schedule, and the rest a random one
 
 
 def fault_in_seed(seed, device, passes=(), large=None):
@@ -31,7 +33,7 @@ def fault_in_seed(seed, device, passes=(), large=None):
 
 
 def fault_in_case(case, device, seed=0, passes=()):
-    """The seed decides which end of each buffer touches its guard page."""
+    """The seed decides which end of each buffer touches its guard page, and the schedule."""
     try:
         written = Executable(list(case.inputs), case.outputs, Options("reference"))
         written._require(case.sizes)
@@ -46,6 +48,10 @@ def fault_in_case(case, device, seed=0, passes=()):
         if fault := fault_in_graph(executable.program.outputs):
             return fault
         with guarded_buffers(device, at_end, separate=seed % 5 != 0):
+            if device != "reference" and seed % 7 >= MODEL_SEEDS:
+                choices = drawn_choices(executable, seed)
+                if not executable.runner.adopt(choices.to_json()):
+                    return "its choices did not give the same schedule again"
             found = [np.asarray(x) for x in executable(arrays, case.sizes)]
     except Exception as error:
         if type(error) is not type(expected):

@@ -1,5 +1,7 @@
 """A quick run of the fuzzer, and proof that it can fail."""
 
+import contextlib
+import dataclasses
 import inspect
 import subprocess
 import sys
@@ -9,16 +11,22 @@ import numpy as np
 import pytest
 
 from fuzz import guards
+from fuzz.choices import Drawer, drawn_choices
 from fuzz.moves import generate
-from fuzz.run import fault_in_case, fault_in_seed
+from fuzz.run import REFUSALS, fault_in_case, fault_in_seed
 from fuzz.slack import expectations, mismatches
 from tensorweld import _ops as ops
+from tensorweld._backends.gpu.compile import Compilation as GpuCompilation
 from tensorweld._core import dtypes
 from tensorweld._graph.node import Op
 from tensorweld._graph.text import to_text
 from tensorweld._graph.walk import ordered
 from tensorweld._rewrite.patterns import of, value
 from tensorweld._rewrite.rule import rule, some
+from tensorweld._runtime.executable import Executable, Options
+from tensorweld._schedule import choices
+from tensorweld._schedule.target import GpuTarget
+from tensorweld._stages.normalise import normalise
 
 HERE = Path(__file__).parent
 
@@ -109,6 +117,37 @@ def test_every_primitive_and_dtype_is_drawn_and_a_seed_gives_one_graph():
     assert {node.dtype for node in nodes} == set(dtypes.ALL)
     texts = [to_text(dict(enumerate(generate(7).outputs))) for _ in range(2)]
     assert texts[0] == texts[1]
+
+
+def settings_in(part):
+    """Each kind of choice or of its parts, with each setting that does not have its default."""
+    for field in dataclasses.fields(part):
+        value = getattr(part, field.name)
+        if value != field.default:
+            yield type(part).__name__, field.name
+        for item in value if isinstance(value, tuple) else ():
+            if isinstance(item, choices.Part):
+                yield from settings_in(item)
+
+
+def test_random_schedules_reach_every_setting_of_every_kind_of_choice():
+    parts = [
+        x for x in vars(choices).values() if isinstance(x, type) and issubclass(x, choices.Part)
+    ]
+    missing = {(part.__name__, x.name) for part in parts for x in dataclasses.fields(part)}
+    cuda = GpuTarget("cuda", frozenset(), frozenset(), True, True, True, 400, tensor_cores=True)
+    for seed in range(1500):
+        case = generate(seed)
+        with contextlib.suppress(*REFUSALS):
+            whole = Executable(list(case.inputs), case.outputs, Options("cpu", case.threads))
+            found = [drawn_choices(whole, seed)]
+            if any(kind in ("Buckets", "Chunks", "Workgroups") for kind, _ in missing):
+                made = GpuCompilation(normalise(whole.program), cuda, policy=Drawer(seed))
+                found.append(made.chooser.choices)
+            missing -= {x for one in found for y in one.by_site.values() for x in settings_in(y)}
+        if not missing:
+            return
+    pytest.fail(f"never drawn: {sorted(missing)}")
 
 
 def test_slack_reaches_only_the_elements_that_rounding_does():

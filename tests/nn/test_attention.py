@@ -63,6 +63,38 @@ def test_memory_grows_linearly(causal, run_time):
     assert held(16384) <= 4.5 * held(4096)
 
 
+def test_memory_of_the_gradient_has_no_cliff():
+    slopes = tw.grad(lambda *x: nn.attention(*x, causal=True).sum(), argnums=(0, 1, 2))
+
+    def held(queries, keys):
+        forms = (tw.ShapeDtypeStruct((8, n, 64), tw.float32) for n in (queries, keys, keys))
+        plan = tw.jit(slopes, threads=2).plan(*forms)
+        return plan.scratch_bytes + plan.workspace_bytes
+
+    longest = held(2048, 2048)
+    assert longest < 8 * 2048 * 2048 * 4 / 2
+    assert all(held(*sizes) < 1.1 * longest for sizes in [(2047, 2047), (1000, 1000), (1500, 2048)])
+
+
+def test_what_is_cheap_to_make_and_large_to_keep_is_computed_again_whatever_its_shape():
+    def centred(xp, x, weights):
+        wide = xp.tanh(x @ weights)
+        return ((wide - wide.mean(0)) ** 2).max(1)
+
+    x, weights = normal(6000, 4), normal(4, 700, seed=1)
+    compiled = tw.jit(lambda *given: centred(tw, *given), threads=2)
+    assert compiled.plan(x, weights).scratch_bytes > 6000 * 700 * 4  # the tanh is most of the work
+    assert_allclose(compiled(x, weights), centred(np, x, weights), atol=1e-4)
+
+    def projected(xp, x, weights):
+        wide = x @ weights
+        return xp.tanh(xp.exp(wide - wide.mean(0))).max(1)
+
+    compiled = tw.jit(lambda *given: projected(tw, *given), threads=2)
+    assert compiled.plan(x, weights).scratch_bytes < 6000 * 700
+    assert_allclose(compiled(x, weights), projected(np, x, weights), atol=1e-4)
+
+
 def stack_gradient(**options):
     layers = [nn.MultiHeadAttention(32, 2, 1, rotary=1e4, seed=seed) for seed in range(3)]
 

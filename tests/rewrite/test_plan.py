@@ -24,7 +24,9 @@ def test_explain_prints_every_kernel_and_rule(capsys):
     printed = capsys.readouterr().out
     assert printed == f"{made}\n"
     assert "rules: add_negated_to_subtract" in printed
-    assert len(printed.splitlines()) == 3 + len(made.kernels) + len(made.preparations)
+    assert len(printed.partition("choices for")[0].splitlines()) == 3 + len(made.kernels) + len(
+        made.preparations
+    )
     assert all(kernel.source and kernel.formula for kernel in made.kernels)
 
 

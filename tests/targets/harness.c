@@ -18,14 +18,22 @@ int64_t run(int64_t *frame);
 int64_t measure(int64_t *frame, int64_t *answers, int64_t room);
 int64_t launch(int64_t *pool, void *task, int64_t *frame, int64_t tasks);
 void serve(int64_t *pool, int64_t thread);
+int64_t heed(int64_t *frame, int64_t thread);
+int64_t commit(int64_t *frame);
 
 enum { ROOM = 4096 };
-static int64_t frame[4 * ROOM], answers[MEASURES + 2 * ROOM], pool[ROOM];
+static int64_t frame[4 * ROOM], answers[MEASURES + 2 * ROOM], pool[ROOM], signals[ROOM];
 
-static int acquire(sem_t *lock, int wait) {
+/* The caller's first wait times out, which has it heed signals. */
+static int acquire(sem_t *lock, int64_t microseconds, int interruptible) {
+    static int waited;
+    if (microseconds >= 0 && !waited++) return 0;
     while (sem_wait(lock)) {}
-    return wait;
+    return 1;
 }
+
+/* No thread is Python's main one, so none asks for its signals. */
+static int ident(void) { return 1; }
 
 static void *work(void *thread) {
     serve(pool, (intptr_t)thread);
@@ -45,6 +53,12 @@ static void start_pool(intptr_t threads) {
     }
     frame[POOL] = (intptr_t)pool;
     frame[LAUNCH] = (intptr_t)launch;
+    signals[SIGNALS_INTERVAL] = 1000;
+    signals[SIGNALS_MAIN] = 2;
+    signals[SIGNALS_IDENT] = (intptr_t)ident;
+    frame[HEED] = (intptr_t)heed;
+    frame[COMMIT] = (intptr_t)commit;
+    frame[SIGNALS] = (intptr_t)signals;
 }
 
 /* Generated code reads one field of a NumPy array: the address of its data. */

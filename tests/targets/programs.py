@@ -41,8 +41,8 @@ class Case(NamedTuple):
         return normalise(self.executable("cpu").program)
 
     def assembly(self, processor, timed=False):
-        compilation = Compilation(self.normal(), processor, processor.target(2), True)
-        return compilation.driver(timed).module.text()
+        compilation = Compilation(self.normal(), processor.target(2))
+        return compilation.driver(processor, timed).module.text()
 
     def fresh_arrays(self):
         return [x.copy() for x in self.arrays]

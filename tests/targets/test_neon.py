@@ -10,7 +10,7 @@ from targets.answers import check
 from targets.objects import object_code
 from targets.programs import CASES, training_step
 
-from tensorweld._backends.cpu import frame, memory, pool
+from tensorweld._backends.cpu import frame, interrupts, memory, pool
 
 COMPILER, EMULATOR = "aarch64-linux-gnu-gcc", "qemu-aarch64"
 pytestmark = pytest.mark.skipif(
@@ -22,6 +22,8 @@ PLACES = {
     "FIRST_SYMBOL": frame.Frame(0, 0, 0).symbol(0),
     "DATA_FIELD": memory.DATA_FIELD,
     **{name: getattr(frame, name) for name in ("POOL", "LAUNCH", "MEASURES", "SLOT_COUNT")},
+    **{name: getattr(frame, name) for name in ("HEED", "COMMIT", "SIGNALS")},
+    **{f"SIGNALS{name}": getattr(interrupts, name) for name in ("_INTERVAL", "_MAIN", "_IDENT")},
     **{
         f"POOL{name}": getattr(pool, name)
         for name in ("_THREADS", "_ACQUIRE", "_RELEASE", "_SEATS", "_SEAT")

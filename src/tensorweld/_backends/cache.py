@@ -36,23 +36,36 @@ def _compiler_digest() -> bytes:
 
 def cached(key: object, make: Callable[[], bytes]) -> bytes:
     """What `make` gives. The `repr` of `key` must cover all that it depends on."""
-    name = hashlib.sha256(_compiler_digest() + repr(key).encode()).hexdigest()
-    path = folder() / f"{name}.code"
+    path = _path(key)
+    if (code := _read(path)) is None:
+        code = make()
+        with contextlib.suppress(OSError):
+            _write(path, _header(path, code) + code)
+    return code
 
-    def header(code: bytes) -> bytes:
-        return _FORMAT + hashlib.sha256(name.encode() + code).digest()
 
+def stored(key: object) -> bytes | None:
+    """What `cached` would give without making it."""
+    return _read(_path(key))
+
+
+def _path(key: object) -> Path:
+    return folder() / f"{hashlib.sha256(_compiler_digest() + repr(key).encode()).hexdigest()}.code"
+
+
+def _header(path: Path, code: bytes) -> bytes:
+    return _FORMAT + hashlib.sha256(path.stem.encode() + code).digest()
+
+
+def _read(path: Path) -> bytes | None:
     with contextlib.suppress(OSError):
-        stored = path.read_bytes()
-        code = stored[len(header(b"")) :]
-        if stored.startswith(header(code)):
+        content = path.read_bytes()
+        code = content[len(_header(path, b"")) :]
+        if content.startswith(_header(path, code)):
             with contextlib.suppress(OSError):
                 os.utime(path)  # marks it as recently used
             return code
-    code = make()
-    with contextlib.suppress(OSError):
-        _write(path, header(code) + code)
-    return code
+    return None
 
 
 def _write(path: Path, content: bytes) -> None:

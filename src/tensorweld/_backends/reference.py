@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from tensorweld._core import overwrites
 from tensorweld._core.dtypes import Array
 from tensorweld._core.index import known
 from tensorweld._graph.node import Node, Sizes
@@ -43,6 +44,8 @@ class _Interpreter(Runner):
 
     def __call__(self, arrays: Sequence[Array], sizes: Sizes) -> list[Array]:
         results = evaluate(self._program.outputs, self._given(arrays), sizes)
+        if self._program.donations:
+            overwrites.begin()
         for output, donated in self._program.donations:
             arrays[donated][...] = results[output]
             results[output] = arrays[donated]
@@ -74,5 +77,5 @@ class _Interpreter(Runner):
         return [seconds[node] for node in self._steps]
 
 
-def compile_program(program: Program, threads: int | None = None, tune: bool = False) -> Runner:
+def compile_program(program: Program, threads: int | None = None, seconds: float = 0) -> Runner:
     return _Interpreter(program)

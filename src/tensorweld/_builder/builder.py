@@ -137,7 +137,7 @@ class GraphBuilder:
         reduce: Literal["mean", "sum"] = "mean",
         passes: Sequence[Any] = (),
         fast_math: bool = False,
-        tune: bool = False,
+        tune: bool | float = False,
     ) -> Graph:
         """A graph with weights of its own. The builder can go on to build others.
 
@@ -149,7 +149,8 @@ class GraphBuilder:
             reduce: how the samples' losses become one.
             passes: rewrites of your own, run with the built-in ones.
             fast_math: allow rewrites that change rounding or special values.
-            tune: on the CPU, time a few schedules on the first call, and cache the fastest.
+            tune: on the CPU, search for a faster schedule on the first call, and keep it on disk.
+                A number gives the seconds that this may take; True is 30.
         """
         check_flags("build", fast_math=fast_math)
         if reduce not in ("mean", "sum"):

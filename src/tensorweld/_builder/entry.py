@@ -11,6 +11,7 @@ from tensorweld._builder.inputs import BATCH, Batch, Input, read_batch
 from tensorweld._core.dtypes import Array
 from tensorweld._core.errors import ShapeError
 from tensorweld._graph.node import Node
+from tensorweld._graph.program import Runner
 from tensorweld._graph.walk import ordered
 from tensorweld._runtime.executable import Executable, Options
 from tensorweld._runtime.plan import Plan
@@ -55,6 +56,16 @@ class Entry:
             raise ShapeError("the batch is empty; a loss needs at least one sample")
         results = self._executable(arrays + self._held, {BATCH: size})
         return [np.asarray(result) for result in results[: self._output_count]]
+
+    @property
+    def runner(self) -> Runner:
+        return self._executable.runner
+
+    def tune(self, batch: Batch, seconds: float) -> None:
+        arrays, size = read_batch(batch, self._inputs, self._needed)
+        if not size:
+            raise ShapeError("the batch is empty; a search needs samples to run on")
+        self._executable.tune(arrays + self._held, {BATCH: size}, seconds)
 
     def plan(self, batch: Batch | int | None) -> Plan:
         given: list[Array] | None = None

@@ -11,6 +11,7 @@ import typer
 
 from . import data, demo, devices, evaluate, generate, train
 from .messages import describe, is_users_error
+from .waiting import long_compiles_shown
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -51,7 +52,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")  # not every console has every character
     try:
-        app(arguments, prog_name="tensorweld")
+        with long_compiles_shown():
+            app(arguments, prog_name="tensorweld")
     except Exception as error:
         if not is_users_error(error):
             raise

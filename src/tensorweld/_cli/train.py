@@ -10,6 +10,7 @@ from typer import Argument, Context, Option
 
 from .launcher import launched_ranks
 from .messages import plain_warnings
+from .waiting import hush
 
 if TYPE_CHECKING:
     from tensorweld import chess
@@ -86,6 +87,9 @@ def train(
 
 def _run(settings: dict[str, Any], comm: Any) -> None:
     from tensorweld import chess
+
+    if settings.get("quiet") or (comm is not None and comm.rank):
+        hush()
 
     def some(*names: str) -> dict[str, Any]:
         return {name: settings[name] for name in names if name in settings}

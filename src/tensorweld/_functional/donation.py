@@ -8,17 +8,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from sys import getrefcount
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
 from tensorweld._core.dtypes import Array
 from tensorweld._core.errors import InputError, TensorweldError
+from tensorweld._core.overwrites import BEGUN, begun_since
 from tensorweld._graph.node import Node
 from tensorweld._ops import Data, data
-from tensorweld._ops.leaves import Resident
-from tensorweld._runtime.memory import duplicate
+from tensorweld._ops.leaves import Resident, stored_as
+from tensorweld._runtime.memory import duplicate, placed
 from tensorweld._tensor.tensor import Tensor
+
+_T = TypeVar("_T")
 
 
 class Donated(Tensor):
@@ -63,15 +66,21 @@ _UNSHARED = {_unshared(lambda: np.empty(2)), _unshared(lambda: np.empty(2)[1:])}
 
 
 def run_donating(
-    run: Callable[[list[Array]], list[Array]],
+    run: Callable[[list[Array]], _T],
     leaves: Sequence[Any],
     arrays: list[Array],
     donated: Sequence[int],
     overwritten: Sequence[int],
     recipient: str,
-) -> list[Array]:
-    """Call `run`, which writes over some of `arrays`. A refused call takes nothing away."""
+    is_update: Callable[[], bool],
+) -> _T:
+    """Call `run`, which writes over some of `arrays`. A refused call takes nothing away.
+
+    Nor does an interrupted one, whose results are lost. If it came too late to stop `run`, the
+    tensors hold what was written over them, provided that this `is_update` of each.
+    """
     taken: dict[int, tuple[Any, type, Node]] = {}
+    begun = BEGUN[0]
     for i in donated:
         leaf = leaves[i]
         # A weak tensor stands for a Python number, and a tensor given twice is already Donated.
@@ -84,8 +93,14 @@ def run_donating(
             if i not in taken or _references(taken[i][2], arrays[i]) not in _UNSHARED:
                 arrays[i] = duplicate(arrays[i])
         return run(arrays)
-    except (TensorweldError, MemoryError):  # both come before anything is written
-        for tensor, kind, node in taken.values():
-            tensor.__class__ = kind
-            tensor._node = node
+    except BaseException as error:
+        # Our own errors come before anything is written.
+        late = begun_since(begun) and not isinstance(error, TensorweldError)
+        if not late or is_update():
+            renewed = set(overwritten) if late else set()
+            for i, (tensor, kind, node) in taken.items():
+                if i in renewed:
+                    node = stored_as(node.type, node.device, placed(arrays[i], node.device))
+                tensor.__class__ = kind
+                tensor._node = node
         raise

@@ -49,6 +49,18 @@ class _Site(NamedTuple):
     layout: trees.Layout
     donated: list[int]
     overwritten: tuple[int, ...]
+    is_update: Callable[[], bool]
+
+    def call(self, arrays: list[Array]) -> Any:
+        values = self.run(arrays)
+        if self.layout is None:
+            type_, device, weak = self.results[0]
+            return Tensor(stored_as(type_, device, values[0]), weak)
+        tensors = [
+            Tensor(stored_as(type_, device, value), weak)
+            for (type_, device, weak), value in zip(self.results, values, strict=True)
+        ]
+        return trees.unflatten(self.layout, tensors)
 
 
 class Jitted:
@@ -102,20 +114,12 @@ class Jitted:
             site = None
         if site is None and (site := self._prepare(args, kwargs, key)) is None:
             return self._inline(args, kwargs)
-        run, results, layout, donated, overwritten = site
-        if donated:
-            op = array = None  # type: ignore[assignment]  # these references would count as owners
-            values = run_donating(run, leaves, arrays, donated, overwritten, self._title)
-        else:
-            values = run(arrays)
-        if layout is None:
-            type_, device, weak = results[0]
-            return Tensor(stored_as(type_, device, values[0]), weak)
-        tensors = [
-            Tensor(stored_as(type_, device, value), weak)
-            for (type_, device, weak), value in zip(results, values, strict=True)
-        ]
-        return trees.unflatten(layout, tensors)
+        if not site.donated:
+            return site.call(arrays)
+        op = array = None  # type: ignore[assignment]  # these references would count as owners
+        return run_donating(
+            site.call, leaves, arrays, site.donated, site.overwritten, self._title, site.is_update
+        )
 
     def plan(self, /, *args: Any, **kwargs: Any) -> Plan:
         """The kernels that a call with these arguments runs. Nothing is run or donated.
@@ -203,6 +207,7 @@ class Jitted:
             staged.layout,
             [position for position, x in enumerate(arguments) if x.donated],
             staged.overwritten,
+            staged.is_update,
         )
         if len(self._sites) >= _MOST_SITES:
             self._sites.clear()
@@ -256,7 +261,7 @@ def jit(  # type: ignore[misc]
     threads: int | None = None,
     passes: Iterable[Any] = (),
     fast_math: bool = False,
-    tune: bool = False,
+    tune: bool | float = False,
 ) -> Jitted | Callable[[Callable[..., Any]], Jitted]:
     """Compile `fun`, a pure function from trees of tensors, arrays and numbers to such a tree.
 
@@ -273,7 +278,8 @@ def jit(  # type: ignore[misc]
         threads: how many cores to use. By default, all that the process may.
         passes: further rules, made with `tensorweld.rewrite`.
         fast_math: allow rewrites that change rounding or special values.
-        tune: on the CPU, time a few schedules on the first call, and cache the fastest.
+        tune: on the CPU, search for a faster schedule on the first call, and keep it on disk.
+            A number gives the seconds that this may take; True is 30.
     """
     check_flags("jit", fast_math=fast_math)
     options = Options(

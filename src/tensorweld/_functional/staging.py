@@ -38,6 +38,19 @@ class Staged:
     overwritten: tuple[int, ...]  # the leaves whose arrays receive results
     rules: list[str]  # those that fired before differentiation
 
+    def is_update(self) -> bool:
+        """Whether each result overwrites the argument of which it is the next value.
+
+        Results and arguments are paired by type and order. A next value is told by its old one
+        being the nearest donated argument in its making, as in `weight - rate * momentum`.
+        """
+        program, outputs = self.executable.program, self.executable.written
+        nearest = {program.inputs[i]: (0, i) for i in self.overwritten}
+        for node in walk.ordered(outputs):
+            if found := [nearest[x] for x in node.inputs if x in nearest and x.shape == node.shape]:
+                nearest[node] = min(found)[0] + 1, min(found)[1]
+        return all(nearest.get(outputs[j], (0, None))[1] == i for j, i in program.donations)
+
 
 def stage(
     trace: Trace,

@@ -58,6 +58,7 @@ class Report:
     kernels: tuple[Kernel, ...]
     scratch_bytes: int  # intermediate tensors
     workspace_bytes: int  # repacked operands, index lists and each thread's partial sums
+    choices: tuple[str, ...] = field(default=(), kw_only=True)  # as lines of text
 
 
 Bound: TypeAlias = Callable[[list[Array]], list[Array]]
@@ -75,4 +76,19 @@ class Runner(Protocol):
     def report(self, sizes: Sizes) -> Report: ...
 
     def profile(self, arrays: Sequence[Array], sizes: Sizes) -> list[float]:
-        """Seconds in each kernel of the report, summed over threads. Nothing is donated."""
+        """Seconds in each kernel of the report, summed over threads. Nothing is donated.
+
+        Further entries may follow those of the kernels.
+        """
+
+    def choices(self) -> str:
+        """All that was chosen about its schedule, as JSON."""
+        return '{"searched":false}'
+
+    def adopt(self, choices: str) -> bool:
+        """Take the schedule of earlier `choices`, if all of them still apply."""
+        return choices == self.choices()
+
+    def tune(self, arrays: Sequence[Array], sizes: Sizes, seconds: float) -> None:
+        """Search for a faster schedule, where the back end can. Nothing is donated."""
+        return

@@ -94,11 +94,11 @@ def default_dtype(usual: DType, device: str | None) -> DType:
 
 
 def compiled(
-    program: Program, device: str, threads: int | None, fast_math: bool, tune: bool = False
+    program: Program, device: str, threads: int | None, fast_math: bool, seconds: float = 0
 ) -> Runner:
     if is_gpu(device):
         from tensorweld._backends.gpu.runner import GpuRunner
 
         return GpuRunner(program, gpu(device), fast_math)
     module = importlib.import_module(f"tensorweld._backends.{_HOSTS[device]}")
-    return module.compile_program(program, threads, tune)  # type: ignore[no-any-return]
+    return module.compile_program(program, threads, seconds)  # type: ignore[no-any-return]

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from tensorweld._core.caching import cached_property
 from tensorweld._core.dtypes import Array
-from tensorweld._core.errors import GraphError
+from tensorweld._core.errors import GraphError, InputError
 from tensorweld._core.index import known, never_negative
+from tensorweld._core.progress import working
 from tensorweld._graph.node import Node, Sizes
 from tensorweld._graph.program import Bound, Program, Runner
 from tensorweld._graph.walk import ordered
@@ -18,6 +22,8 @@ from tensorweld._rewrite.optimise import optimise
 from tensorweld._runtime import devices, memory
 from tensorweld._transforms.custom import without_markers
 
+_USUAL_SEARCH, _LONGEST_SEARCH = 30, 86_400  # seconds
+
 
 @dataclass(frozen=True)
 class Options:
@@ -25,13 +31,25 @@ class Options:
     threads: int | None = None  # None is every core that the process may use
     passes: tuple[Any, ...] = ()
     fast_math: bool = False
-    tune: bool = False
+    tune: bool | float = False
     pinned: bool = False  # `cuda:0` was asked for, which `device` spells as `cuda`
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "pinned", self.pinned or self.device == "cuda:0")
         object.__setattr__(self, "device", devices.checked(self.device))
         devices.check_threads(self.threads)
+        search_seconds(self.tune)
+
+
+def search_seconds(tune: object) -> float:
+    """How long a search may take."""
+    if tune is None or isinstance(tune, bool | np.bool_):
+        return _USUAL_SEARCH if tune else 0
+    if not (isinstance(tune, numbers.Real) and 0 <= float(tune) <= _LONGEST_SEARCH):
+        raise InputError(
+            f"tune must be True, False or up to {_LONGEST_SEARCH:,} seconds, not {tune!r}"
+        )
+    return float(tune)
 
 
 class Executable:
@@ -54,7 +72,8 @@ class Executable:
         outputs = without_markers(outputs)
         # The oracle runs the graph as written, unless it is asked to show a rule's effect.
         if options.device != "reference" or options.passes or options.fast_math:
-            outputs, self.rules = optimise(outputs, options.passes, options.fast_math)
+            with working("compiling", "rewriting the graph"):
+                outputs, self.rules = optimise(outputs, options.passes, options.fast_math)
         given = set(parameters)
         leaves = [node for node in ordered(outputs) if not node.inputs and node not in given]
         if unbound := [node.op.title for node in leaves if isinstance(node.op, Parameter)]:
@@ -76,9 +95,9 @@ class Executable:
 
     @cached_property
     def runner(self) -> Runner:
-        options = self.options
+        options, seconds = self.options, search_seconds(self.options.tune)
         return devices.compiled(
-            self.program, options.device, options.threads, options.fast_math, options.tune
+            self.program, options.device, options.threads, options.fast_math, seconds
         )
 
     def __call__(self, arrays: Sequence[Array], sizes: Sizes) -> list[Array]:
@@ -98,6 +117,10 @@ class Executable:
     def profile(self, arrays: Sequence[Array], sizes: Sizes) -> list[float]:
         self._require(sizes)
         return self.runner.profile([*arrays, *self._stored], sizes)
+
+    def tune(self, arrays: Sequence[Array], sizes: Sizes, seconds: float) -> None:
+        self._require(sizes)
+        self.runner.tune([*arrays, *self._stored], sizes, seconds)
 
     def _require(self, sizes: Sizes) -> None:
         for margin, message, error in self._requirements:

@@ -9,6 +9,7 @@ from typing import NamedTuple, TextIO
 from tensorweld._core.caching import cached_property
 from tensorweld._core.dtypes import Array
 from tensorweld._core.errors import InputError
+from tensorweld._flags import check_flags
 from tensorweld._graph.dot import side_by_side, to_dot
 from tensorweld._graph.node import Node, Sizes
 from tensorweld._graph.program import Kernel, Report
@@ -87,6 +88,7 @@ class Plan:
 
     def text(self, *, optimised: bool = True) -> str:
         """The IR, one operation a line, after optimisation or before it."""
+        check_flags("text", optimised=optimised)
         return to_text(self._outputs(optimised))
 
     def dot(self, *, optimised: bool | None = None) -> str:
@@ -94,12 +96,13 @@ class Plan:
 
         By default the graph stands there twice, before and after optimisation, side by side.
         """
+        check_flags("dot", optimised=optimised)
         if optimised is None:
             return side_by_side({"before": self._outputs(False), "after": self._outputs(True)})
         return to_dot(self._outputs(optimised))
 
     def explain(self, *, file: TextIO | None = None) -> None:
-        """Print the kernels, the memory and the rules. `str(plan)` is the same text."""
+        """Print the kernels, memory, rules and choices. `str(plan)` is the same text."""
         print(self, file=file)
 
     def profile(self, *, runs: int = 5, file: TextIO | None = None) -> list[Timing]:
@@ -124,7 +127,7 @@ class Plan:
         return timings
 
     def __str__(self) -> str:
-        return self._described({})
+        return "\n".join([self._described({}), *self._report.choices])
 
     def __repr__(self) -> str:
         return f"<Plan: {self._summary()}>"

@@ -1,1 +1,1 @@
-"""How stages run on a CPU: regions, tiles, index lists, register blocks, layouts and memory."""
+"""How stages run: the choices that there are, who makes them, and the steps that result."""

@@ -1,4 +1,4 @@
-"""A GPU schedule is data: the launches below, in order."""
+"""What runs on a GPU: the launches below, in order."""
 
 from __future__ import annotations
 
@@ -6,26 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from tensorweld._core.dtypes import DType
 from tensorweld._core.index import Dim, Var, ceiling_divide, product
+from tensorweld._schedule.target import THREADS
 from tensorweld._stages.expression import Buffer
 from tensorweld._stages.stage import Stage
-
-THREADS = 256  # in a workgroup; WebGPU promises no more
-
-
-@dataclass(frozen=True)
-class Target:
-    """What the scheduler and the kernel generators know of a GPU."""
-
-    name: str
-    lacking: frozenset[DType]
-    atomics: frozenset[tuple[str, DType]]  # the rest go through compare-and-swap
-    wide_atomics: bool  # compare-and-swap on 64 bits
-    addresses_bytes: bool  # otherwise narrow elements are cut out of 32-bit words
-    maths_library: bool
-    most_buffers: int  # that one kernel can reach
-    tensor_cores: bool = False  # products of float32 may round their operands to 11 bits
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +24,7 @@ class Grid:
     atomic: bool = False
     lanes: int = 1
     serial: tuple[Var, ...] = ()
+    terms: Dim = 0  # of a sum that is cut into chunks, through which an index then counts
 
     @property
     def parallel(self) -> list[Var]:
@@ -71,6 +56,7 @@ class Tiles:
     width: int
     depth: int
     tensor_cores: bool
+    terms: Dim = 0
 
     @property
     def outer(self) -> list[Var]:

@@ -2,90 +2,86 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from tensorweld._core.index import Dim, never_negative
-from tensorweld._schedule.policy.costs import usual
+from tensorweld._core.index import Dim, known, never_negative
+from tensorweld._graph.node import Sizes
+from tensorweld._schedule.policy.costs import MOST_WASTE, usual
 from tensorweld._schedule.steps import Step, Verify, kernels_of, regions_of
 from tensorweld._stages.expression import Buffer
-from tensorweld._stages.stage import Stage, same_offset
+
+
+class Slot(NamedTuple):
+    bytes: Dim
+    role: str
+    per_thread: bool
 
 
 @dataclass
 class Memory:
-    """`slots[n]` is the largest buffer in slot `n`; a per-thread slot exists for each thread."""
-
-    slots: list[Buffer] = field(default_factory=list)
+    slots: list[Slot] = field(default_factory=list)
     slot_of: dict[Buffer, int] = field(default_factory=dict)
 
+    def held(self, role: str, sizes: Sizes, threads: int = 1) -> int:
+        own = (slot for slot in self.slots if slot.role == role)
+        return sum(known(x.bytes, sizes) * (threads if x.per_thread else 1) for x in own)
 
-def plan_memory(steps: Sequence[Step], share: bool = True) -> Memory:
+
+def plan_memory(
+    moments: Sequence[Iterable[Buffer]],
+    size: Callable[[Buffer], Dim] = lambda buffer: buffer.bytes,
+    share: bool = True,
+) -> Memory:
+    """Each moment lists the buffers that are in use then. A slot may grow to take a larger one."""
     memory = Memory()
-    shared = [
-        [step.buffer] if isinstance(step, Verify) else _shared_buffers(step) for step in steps
-    ]
-    private = [
-        [buffer for buffer in kernel.buffers if buffer.per_thread]
-        for region in regions_of(steps)
-        for kernel in region.body
-    ]
-    for moments in (shared, private):
-        _assign(memory, moments, share)
+    last = {buffer: now for now, buffers in enumerate(moments) for buffer in buffers}
+    free: dict[Hashable, dict[Dim, list[int]]] = defaultdict(dict)  # by kind, and then by size
+    for now, buffers in enumerate(moments):
+        for buffer in (x for x in buffers if x not in memory.slot_of):
+            wanted = Slot(size(buffer), buffer.role, buffer.per_thread)
+            alike = free[wanted[1:]]
+            found = _nearest(wanted.bytes, alike)
+            if found is None:
+                memory.slot_of[buffer] = len(memory.slots)
+                memory.slots.append(wanted)
+                continue
+            number = memory.slot_of[buffer] = alike[found].pop()
+            if not alike[found]:
+                del alike[found]
+            if not never_negative(found - wanted.bytes):
+                memory.slots[number] = wanted
+        for buffer in dict.fromkeys(buffers) if share else ():
+            if last[buffer] == now:
+                slot = memory.slots[memory.slot_of[buffer]]
+                free[slot[1:]].setdefault(slot.bytes, []).append(memory.slot_of[buffer])
     return memory
 
 
+def _nearest(wanted: Dim, sizes: dict[Dim, list[int]]) -> Dim | None:
+    """The smallest of `sizes` that is always enough, or else the largest that never is."""
+    if wanted in sizes:
+        return wanted
+    near = [x for x in sizes if usual(x) <= MOST_WASTE * usual(wanted)]
+    if enough := [x for x in near if never_negative(x - wanted)]:
+        return min(enough, key=usual)
+    return max((x for x in near if never_negative(wanted - x)), key=usual, default=None)
+
+
+def moments_of(steps: Sequence[Step]) -> list[list[Buffer]]:
+    """On a CPU, threads' own buffers live from kernel to kernel, and others from step to step."""
+    shared = [[x.buffer] if isinstance(x, Verify) else _shared_buffers(x) for x in steps]
+    private = [
+        [x for x in kernel.buffers if x.per_thread and x not in region.shelves]
+        for region in regions_of(steps)
+        for kernel in region.body
+    ]
+    return shared + private
+
+
 def _shared_buffers(step: Step) -> list[Buffer]:
-    found = (buffer for kernel in kernels_of([step]) for buffer in kernel.buffers)
+    found = [buffer for kernel in kernels_of([step]) for buffer in kernel.buffers]
+    found += [shelf for region in regions_of([step]) for shelf in region.shelves.values()]
     return [x for x in found if x.role != "external" and not x.per_thread]
-
-
-def _assign(memory: Memory, moments: Sequence[Sequence[Buffer]], share: bool) -> None:
-    """Each moment lists the buffers that are in use then."""
-    last = {buffer: now for now, buffers in enumerate(moments) for buffer in buffers}
-    free: list[int] = []
-    for now, buffers in enumerate(moments):
-        for buffer in buffers:
-            if buffer in memory.slot_of:
-                continue
-            fitting = [slot for slot in free[-32:] if _fits(buffer, memory.slots[slot])]
-            if fitting:
-                slot = min(reversed(fitting), key=lambda n: usual(memory.slots[n].bytes))
-                free.remove(slot)
-            else:
-                slot = len(memory.slots)
-                memory.slots.append(buffer)
-            memory.slot_of[buffer] = slot
-        if share:
-            free += [memory.slot_of[x] for x in dict.fromkeys(buffers) if last[x] == now]
-
-
-def overwrite_in_place(stages: Sequence[Stage]) -> list[Stage]:
-    """Write a tile's buffer over one that dies in making it, so that less has to stay in cache."""
-    stages = list(stages)
-    for now in range(len(stages)):
-        stage = stages[now]
-        if stage.reductions:
-            continue
-        written = {s.buffer for other in stages if other is not stage for s in other.stores}
-        alive = {x for later in stages[now + 1 :] for x in later.buffers}
-        for new in dict.fromkeys(s.buffer for s in stage.stores if s.buffer.per_thread):
-            stage = stages[now]
-            stores = [store for store in stage.stores if store.buffer is new]
-            if new in written or not all(store.is_plain for store in stores):
-                continue
-            taken = alive | stage.written
-            for old in (x for x in stage.buffers if x.per_thread and x not in taken):
-                # Then each iteration overwrites only what it has itself just read.
-                read = {load.offset for load in stage.loads if load.buffer is old}
-                if (old.dtype, old.shape) == (new.dtype, new.shape) and read <= {
-                    s.offset for s in stores
-                }:
-                    stages[now:] = [later.moved({new: same_offset(old)}) for later in stages[now:]]
-                    break
-    return stages
-
-
-def _fits(buffer: Buffer, host: Buffer) -> bool:
-    spare: Dim = host.bytes - buffer.bytes
-    return buffer.role == host.role and never_negative(spare)

@@ -1,56 +1,92 @@
-"""What a schedule does, in words and numbers."""
+"""What a schedule does, in words and numbers, for every device."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tensorweld._core.index import Dim, Var, bounds, known, substitute, terms_of
 from tensorweld._graph import program
 from tensorweld._graph.node import Sizes
-from tensorweld._schedule.policy.costs import body_of, indices, range_of
-from tensorweld._schedule.steps import Kernel, Listing, Region, Rounds, Step, regions_of
+from tensorweld._schedule.access import body_of, indices, range_of
+from tensorweld._schedule.chooser import Chooser, Policy
+from tensorweld._schedule.launches import Launch
+from tensorweld._schedule.steps import (
+    Kernel,
+    Listing,
+    Region,
+    Rounds,
+    Step,
+    regions_of,
+)
 from tensorweld._stages.expression import Apply, Buffer, walk
 from tensorweld._stages.stage import Stage
 from tensorweld._stages.text import formula
 
+_PREPARING = ("check ids", "clear", "elect", "list ids", "merge", "pack", "sort ids", "verdict")
 
-def describe(
+
+def describe_launch(
+    launch: Launch, source: str, checks: Sequence[Buffer], sizes: Sizes
+) -> program.Kernel:
+    text = f"{known(launch.groups, sizes):,} workgroups; {launch}"
+    return _kernel(launch.stage, launch.stage, text, source, checks, sizes, 1)
+
+
+def describe_steps(
     steps: Sequence[Step], sources: Mapping[Kernel, str], checks: Sequence[Buffer], sizes: Sizes
 ) -> Iterator[program.Kernel]:
-    number = 0
-    for step in steps:
-        for region in regions_of([step]):
-            number += 1
-            # As if one tile and one round held all the rows.
-            whole: dict[Any, int] = dict(sizes)
-            if isinstance(step, Rounds):
-                whole[step.length] = known(step.rows, sizes)
-            for symbol, weight in terms_of(region.tiling.length):
-                whole[symbol] = known(region.tiling.rows, whole) // weight
-            tiles = known(region.tiling.rows, whole) / max(known(region.tiling.length, whole), 1)
-            for kernel in (*region.setup, *region.body):
-                repeats = known(region.tiling.tasks, whole) if kernel in region.setup else tiles
-                operations, traffic = _totals(kernel.origin, whole, repeats)
-                written = kernel.stage.written
-                checking = any(x.name.startswith(c.name) for x in written for c in checks)
-                name = (
-                    "check ids" if checking and kernel.origin.name == "max" else kernel.origin.name
-                )
-                yield program.Kernel(
-                    name=name,
-                    formula=formula(kernel.stage),
-                    schedule=f"region {number}: {_tiling(region, step, whole)}; {_loops(kernel)}",
-                    source=sources[kernel],
-                    operations=operations,
-                    traffic=traffic,
-                    preparation=checking or isinstance(kernel, Listing) or name in _PREPARING,
-                    _whole=(number, frozenset(written)) if _fills(kernel) else None,
-                )
+    regions = ((step, region) for step in steps for region in regions_of([step]))
+    for number, (step, region) in enumerate(regions, 1):
+        tiling = region.tiling
+        # As if one tile and one round held all the rows, and each owner did as much as the first.
+        whole: dict[Any, int] = {**sizes, tiling.owning.piece: 0}
+        if isinstance(step, Rounds):
+            whole[step.length] = known(step.rows, sizes)
+        for symbol, weight in terms_of(tiling.length):
+            whole[symbol] = known(tiling.rows, whole) // weight
+        tiles = (
+            tiling.owning.pieces * known(tiling.rows, whole) / max(known(tiling.length, whole), 1)
+        )
+        dealing = f"region {number}: {_tiling(region, step, whole)}"
+        for kernel in (*region.setup, *region.body):
+            repeats = known(tiling.tasks, whole) if kernel in region.setup else tiles
+            text, source = f"{dealing}; {_loops(kernel)}", sources[kernel]
+            found = _kernel(kernel.stage, kernel.origin, text, source, checks, whole, repeats)
+            yield replace(found, _whole=(number, kernel.stage.written)) if _fills(kernel) else found
 
 
-_PREPARING = ("pack", "clear", "merge")
+def describe_choices(chooser: Chooser, model: Policy | None = None) -> tuple[str, ...]:
+    """A title, and a line for each distinct question. If they were searched, give the `model`."""
+    choices = chooser.choices
+    origin = "searched; * differs from the cost model" if model else "from the cost model"
+    lines = [f"choices for {choices.target} ({origin}):"]
+    for site, choice in choices.by_site.items():
+        question = chooser.questions[site]
+        mark = "*" if model and model(question) != choice else " "
+        lines.append(f"{mark} {question.subject}: {choice}")
+    return tuple(lines)
+
+
+def _kernel(
+    stage: Stage,
+    origin: Stage,
+    schedule: str,
+    source: str,
+    checks: Sequence[Buffer],
+    sizes: Mapping[Any, int],
+    repeats: float,
+) -> program.Kernel:
+    """`stage` is `origin` as it runs, `repeats` times."""
+    homes = {name for check in checks for name in (check.name, f"{check.name}_sums")}
+    checking = any(buffer.name in homes for buffer in stage.written)
+    name = "check ids" if checking and origin.name not in _PREPARING else origin.name
+    operations, traffic = _totals(origin, sizes, repeats)
+    return program.Kernel(
+        name, formula(stage), schedule, source, operations, traffic, name in _PREPARING
+    )
 
 
 def _fills(kernel: Kernel) -> bool:
@@ -59,22 +95,25 @@ def _fills(kernel: Kernel) -> bool:
     return all(store.is_plain and store.buffer not in read for store in kernel.stage.stores)
 
 
-def _totals(stage: Stage, sizes: Mapping[Any, int], repeats: float) -> tuple[int, int]:
-    def size(dim: Dim) -> int:
-        return max(bounds(substitute(dim, sizes))[1], 0)
+def largest(dim: Dim, sizes: Mapping[Any, int]) -> int:
+    return max(bounds(substitute(dim, sizes))[1], 0)
 
+
+def _totals(stage: Stage, sizes: Mapping[Any, int], repeats: float) -> tuple[int, int]:
     def count(axes: Iterable[Var]) -> int:
-        return math.prod(size(axis.extent) for axis in axes)
+        return math.prod(largest(axis.extent, sizes) for axis in axes)
 
     each = sum(isinstance(x, Apply) for x in walk(stage.roots, into_sums=False))
     each += sum(store.combine is not None for store in stage.stores)
     for total in stage.reductions:
         each += count(total.axes) * (1 + sum(isinstance(x, Apply) for x in body_of(total)))
-    traffic = 0.0
+    reached: dict[tuple[Buffer, type], float] = {}  # read, and written
     for access in stage.accesses:
-        reach = repeats * math.prod(size(range_of(index)) for index in indices(access.offset))
-        limit = reach if access.buffer.per_thread else size(access.buffer.size)
-        traffic += min(reach, limit) * access.buffer.dtype.itemsize
+        buffer, key = access.buffer, (access.buffer, type(access))
+        ranges = (largest(range_of(index), sizes) for index in indices(access.offset))
+        reach = reached.get(key, 0) + repeats * math.prod(ranges)
+        reached[key] = reach if buffer.per_thread else min(reach, largest(buffer.size, sizes))
+    traffic = sum(reach * buffer.dtype.itemsize for (buffer, _), reach in reached.items())
     return round(repeats * count(stage.axes) * each), round(traffic)
 
 
@@ -82,8 +121,9 @@ def _tiling(region: Region, step: Step, sizes: Mapping[Any, int]) -> str:
     tiling = region.tiling
     if isinstance(step, Rounds):
         sizes = {**sizes, step.length: min(step.length.high, known(step.rows, sizes))}
-    tasks, chunk = known(tiling.tasks, sizes), known(tiling.chunk, sizes)
+    tasks, chunk = known(tiling.claims, sizes), known(tiling.chunk, sizes)
     text = f"{tasks} task{'s' * (tasks != 1)}"
+    text += f", {tiling.owning.owners} to a copy" if tiling.owning.owners > 1 else ""
     text += f", tiles of {tiling.tile}" if tiling.tile < chunk else ""
     return text + (f", rounds of {step.length.high}" if isinstance(step, Rounds) else "")
 
@@ -95,6 +135,6 @@ def _loops(kernel: Kernel) -> str:
         axis.name + (f"×{copies}" if copies > 1 else "") + (f"<{lanes}>" if lanes > 1 else "")
         for axis, lanes, copies in kernel.loops
     ]
-    if kernel.sum_lanes > 1:
-        parts.append(f"sum×{kernel.sum_copies}<{kernel.sum_lanes}>")
+    if kernel.summing.lanes > 1:
+        parts.append(f"sum×{kernel.summing.copies}<{kernel.summing.lanes}>")
     return " ".join(parts) or "scalar"

@@ -1,34 +1,54 @@
-"""A schedule is data: the steps below, in order."""
+"""What runs on a CPU: the steps below, in order."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from tensorweld._core.index import LARGEST, Dim, Symbol, Var
 from tensorweld._stages.expression import Buffer, Load
 from tensorweld._stages.stage import Stage
 
-CACHE_LINE = 64
+LIST_SLACK = 64  # lets prefetches and whole vectors run past a list's end
 
 
-@dataclass(frozen=True)
-class Target:
-    """What the scheduler knows of the machine. Sizes are in bytes, and caches are a core's own."""
+class Local(Symbol):
+    """A number that the driver sets, and not the caller."""
 
-    vector_bytes: int
-    registers: int
-    first_cache: int
-    second_cache: int
-    threads: int
-    tile_factor: float = 1  # tuning scales the model's rows in a tile
-    task_factor: int = 1  # and its tasks for a thread
+
+class Place(Local):
+    """Says which part of the work is at hand."""
+
+
+class Length(Local):
+    """Says how many rows that part has."""
+
+
+TASK = Place("task", LARGEST)
+TILE_START = Place("start", LARGEST)  # in granules
+ROUND_START = Place("round", LARGEST)
+# A long kernel lets signals be handled, by the function at HEED with the other two as arguments.
+HEED, FRAME, THREAD = (Local(name, LARGEST) for name in ("heed", "frame", "thread"))
+
+
+class Owning(NamedTuple):
+    """The tasks that share one copy of a sum. Each has a piece of columns and a class of rows."""
+
+    pieces: int = 1
+    classes: int = 1
 
     @property
-    def slab_bytes(self) -> int:
-        """The width of a table that is gathered or scattered at once: eight registers."""
-        return 8 * self.vector_bytes
+    def owners(self) -> int:
+        return self.pieces * self.classes
+
+    @property
+    def piece(self) -> Place:
+        return Place("piece", self.pieces - 1)
+
+    @property
+    def row_class(self) -> Place:
+        return Place("class", self.classes - 1)
 
 
 class Loop(NamedTuple):
@@ -43,6 +63,17 @@ class Loop(NamedTuple):
         return self.lanes * self.copies
 
 
+class Summing(NamedTuple):
+    """How the loops of a nest's reductions are written. `Blocks` explains each setting."""
+
+    lanes: int = 1
+    copies: int = 1
+    joins: bool = False
+    unrolled: int = 1
+    written_out: int = 0
+    spills: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class Nest:
     """A stage with its loops in order, outermost first.
@@ -53,14 +84,13 @@ class Nest:
     stage: Stage
     loops: tuple[Loop, ...]
     origin: Stage  # the stage before lists hid its trip counts
-    sum_lanes: int = 1
-    sum_copies: int = 1
-    joins_copies: bool = False  # whether a block's sums become one vector for what follows them
-    prefetches: tuple[Load, ...] = ()  # each follows one loop, and may lie outside its buffer
+    summing: Summing
+    prefetches: tuple[Load, ...] = ()  # they may lie outside their buffers
+    sites: tuple[str, ...] = ()  # of the choices that shaped it, or the kernel that it serves
 
     @property
     def buffers(self) -> list[Buffer]:
-        return self.stage.buffers
+        return list(dict.fromkeys([*self.stage.buffers, *(x.buffer for x in self.prefetches)]))
 
 
 class Sorting(NamedTuple):
@@ -85,27 +115,32 @@ class Listing:
     starts: Buffer
     lengths: Buffer
     sorting: Sorting | None
+    sites: tuple[str, ...] = ()
 
     @property
     def origin(self) -> Stage:
         return self.stage
 
     @property
+    def results(self) -> list[Buffer]:
+        """The buffers that other kernels may read."""
+        columns = [store.buffer for store in self.stage.stores[bool(self.sorting) :]]
+        return [*columns, self.starts, self.lengths, *(self.sorting[:2] if self.sorting else ())]
+
+    @property
     def buffers(self) -> list[Buffer]:
         extra = [*self.sorting[:3], *self.sorting.unsorted] if self.sorting else []
-        return [*self.stage.buffers, self.starts, self.lengths, *extra]
+        return list(dict.fromkeys([*self.stage.buffers, self.starts, self.lengths, *extra]))
 
 
 Kernel: TypeAlias = Nest | Listing
 
 
-WHOLE_CHUNK = 1024
-
-
 class Tiling(NamedTuple):
     """Threads claim `tasks` runs of rows, and take each at most a `tile` at a time.
 
-    A task is a whole `chunk` of rows, or a piece that starts at one of the `cuts` through it.
+    A task is a whole `chunk` of rows, or a piece that starts at one of the `cuts` through it. Each
+    is claimed once by each owner.
     """
 
     rows: Dim
@@ -115,15 +150,26 @@ class Tiling(NamedTuple):
     granule: int  # divides `chunk` and `tile`
     length: Dim  # the rows of the current tile, as kernels see it
     cuts: tuple[int, ...] = (0,)  # in parts of WHOLE_CHUNK
+    owning: Owning = Owning()
+
+    @property
+    def claims(self) -> Dim:
+        return self.tasks * self.owning.owners
 
 
 @dataclass(frozen=True, eq=False)
 class Region:
-    """Kernels that all run on one tile of rows before any sees the next, so data stays in cache."""
+    """Kernels that all run on one tile of rows before any sees the next, so data stays in cache.
+
+    A thread's buffer that is among the `shelves` lies in the one given there, which has a row for
+    each tile and class, and through which it passes to another region.
+    """
 
     tiling: Tiling
     setup: tuple[Kernel, ...]  # once for each task
     body: tuple[Kernel, ...]
+    sites: tuple[str, ...] = ()
+    shelves: Mapping[Buffer, Buffer] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,7 +177,7 @@ class Rounds:
     """Runs `regions` on `length` rows at a time, so that what they pass on stays small."""
 
     rows: Dim
-    length: Symbol
+    length: Length
     first: Region | None  # runs once, before the rounds
     regions: tuple[Region, ...]
 
@@ -145,11 +191,6 @@ class Verify:
 
 
 Step: TypeAlias = Region | Rounds | Verify
-
-# The odd bound keeps these apart from any size that a user gives the same name.
-TASK = Symbol("task", LARGEST - 1)
-TILE_START = Symbol("start", LARGEST - 1)  # in granules
-ROUND_START = Symbol("round", LARGEST - 1)
 
 
 def regions_of(steps: Iterable[Step]) -> Iterator[Region]:

@@ -1,8 +1,7 @@
-"""Decide which nodes are stored. Every other node is computed inside whatever reads it."""
+"""The policy for what is stored, on any device. Every other node is computed inside its readers."""
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
@@ -17,8 +16,15 @@ _RECOMPUTED_COST = 8  # vector instructions that are cheaper to repeat than to s
 _PLACES = 4  # in how many places they may be repeated
 _DEPTH = 48  # keeps kernels quick to compile, and their lowering far from the recursion limit
 _REUSE = 4  # an operand that is read more often than this is computed first
-LONG_AXIS = 2048
-MANY_PIECES = 8
+MANY_PIECES = 8  # a concat of more is stored, since each piece would split its readers' loops
+# A sum of so many terms repays the partial sums of tasks that share it: if it runs down the rows of
+# its operands, and whichever way it runs.
+_LONG_LEADING_SUM, _LONG_SUM = 2048, 8192
+_TERMS_OVER_RESULTS = 2  # with fewer, there are results enough to share out instead
+_SHARED_ROWS = 16  # the fewest along the first summed axis, of which every task must get some
+# A matrix of so many elements, in rows so long, comes from memory. For up to so many rows of
+# results it is best read once, in the order in which it lies.
+_STREAMED_SIZE, _STREAMED_ROW, _FEW_RESULT_ROWS = 2**20, 512, 32
 
 
 class Demand(NamedTuple):
@@ -59,11 +65,9 @@ def accumulates(node: Node) -> bool:
     count, results = product(sizes), node.type.size
     if count in (0, 1):
         return False
-    if isinstance(op, ops.Contract) and _sums_down_square(node, op):
-        return True
     if not isinstance(results, int):
         return False
-    if not isinstance(count, int) or count >= max(4 * LONG_AXIS, 2 * results):
+    if not isinstance(count, int) or count >= max(_LONG_SUM, _TERMS_OVER_RESULTS * results):
         return True
     if isinstance(op, ops.Contract):
         leads = op.left[0] == op.right[0] == op.summed[0]
@@ -71,33 +75,7 @@ def accumulates(node: Node) -> bool:
             return True
     else:
         leads = isinstance(op, ops.Reduction) and 0 in op.axes
-    return leads and count >= LONG_AXIS and bounds(sizes[0])[0] >= 16
-
-
-def _sums_down_square(node: Node, op: ops.Contract) -> bool:
-    """Whether a product adds up the rows of an earlier one that dwarfs all else in it.
-
-    Attention's gradient does. Taken a tile of rows at a time, the scores are never stored whole.
-    """
-    extents = op.extents(*(x.type for x in node.inputs))
-    longest = {label: bounds(size)[1] for label, size in extents.items()}
-    for matrix, own in zip(node.inputs, (op.left, op.right), strict=True):
-        if len(own) > 1 and own[-2] in op.summed and own[-1] in op.out:
-            side = min(longest[own[-2]], longest[own[-1]])
-            width = math.prod(size for label, size in longest.items() if label not in own)
-            if side >= max(LONG_AXIS, 8 * width) and _follows_product(matrix):
-                return True
-    return False
-
-
-def _follows_product(node: Node) -> bool:
-    """Whether `node` comes from a product of its own size, a few steps back."""
-    found = {node}
-    for _ in range(16):
-        if any(isinstance(x.op, ops.Contract) for x in found):
-            return True
-        found = {y for x in found for y in x.inputs if y.type.size == node.type.size}
-    return False
+    return leads and count >= _LONG_LEADING_SUM and bounds(sizes[0])[0] >= _SHARED_ROWS
 
 
 def _streams_matrix(node: Node, op: ops.Contract) -> bool:
@@ -105,7 +83,8 @@ def _streams_matrix(node: Node, op: ops.Contract) -> bool:
     for matrix, labels in zip(node.inputs, (op.left, op.right), strict=True):
         size, row = matrix.type.size, product(matrix.shape[1:])
         if labels[0] == op.summed[0] and not matrix.inputs and isinstance(size, int):
-            return size >= 2**20 and int(row) >= 512 and int(node.type.size) <= 32 * int(row)
+            few = int(node.type.size) <= _FEW_RESULT_ROWS * int(row)
+            return few and size >= _STREAMED_SIZE and int(row) >= _STREAMED_ROW
     return False
 
 

@@ -31,7 +31,7 @@ class Store:
     combine: str | None = None  # how it joins what is there; None overwrites
     guard: Value = TRUE
 
-    @property
+    @cached_property
     def is_plain(self) -> bool:
         """Whether every iteration writes an element of its own, once."""
         return self.combine is None and self.guard is TRUE and not lookups(self.offset)
@@ -77,15 +77,15 @@ class Stage:
     def reductions(self) -> list[Reduce]:
         return [item for item in self.items if isinstance(item, Reduce)]
 
-    @property
+    @cached_property
     def accesses(self) -> list[Load | Store]:
         return [*self.loads, *self.stores]
 
-    @property
-    def written(self) -> set[Buffer]:
-        return {store.buffer for store in self.stores}
+    @cached_property
+    def written(self) -> frozenset[Buffer]:
+        return frozenset(store.buffer for store in self.stores)
 
-    @property
+    @cached_property
     def buffers(self) -> list[Buffer]:
         return list(dict.fromkeys(access.buffer for access in self.accesses))
 
@@ -172,12 +172,16 @@ class Conflict(NamedTuple):
     later: Load | Store | None
 
 
-def conflicts(stages: Sequence[Stage]) -> dict[Stage, list[Conflict]]:
-    """For each stage, what ties it to the stages before it."""
-    reads: dict[Buffer, list[tuple[Stage, Load]]] = defaultdict(list)
-    writes: dict[Buffer, list[tuple[Stage, Store]]] = defaultdict(list)
-    result: dict[Stage, list[Conflict]] = {}
-    for stage in stages:
+class History:
+    """The accesses of the stages that have been added, in order."""
+
+    def __init__(self) -> None:
+        self._reads: dict[Buffer, list[tuple[Stage, Load]]] = defaultdict(list)
+        self._writes: dict[Buffer, list[tuple[Stage, Store]]] = defaultdict(list)
+
+    def conflicts(self, stage: Stage) -> list[Conflict]:
+        """What would tie `stage` to them."""
+        reads, writes = self._reads, self._writes
         found = [Conflict(*write, None) for buffer in stage.after for write in writes[buffer]]
         for load in stage.loads:
             found += [Conflict(*w, load) for w in writes[load.buffer] if may_overlap(w[1], load)]
@@ -186,9 +190,19 @@ def conflicts(stages: Sequence[Stage]) -> dict[Stage, list[Conflict]]:
             if not store.is_plain:  # plain stores fill a buffer's pieces, which are disjoint
                 earlier += writes[store.buffer]
             found += [Conflict(*x, store) for x in earlier if may_overlap(x[1], store)]
+        return found
+
+    def add(self, stage: Stage) -> None:
         for load in stage.loads:
-            reads[load.buffer].append((stage, load))
+            self._reads[load.buffer].append((stage, load))
         for store in stage.stores:
-            writes[store.buffer].append((stage, store))
-        result[stage] = found
+            self._writes[store.buffer].append((stage, store))
+
+
+def conflicts(stages: Sequence[Stage]) -> dict[Stage, list[Conflict]]:
+    """For each stage, what ties it to the stages before it."""
+    history, result = History(), {}
+    for stage in stages:
+        result[stage] = history.conflicts(stage)
+        history.add(stage)
     return result

@@ -111,6 +111,15 @@ class Exchange:
         read = set(ordered([self.derivative.loss]))
         return [name for name, declared in self.graph._inputs.items() if declared.node in read]
 
+    def tune(self, batch: Batch, seconds: float) -> None:
+        """Each rank searches on its share, so that they crowd the machine as they will in use."""
+        arrays, count = read_batch(batch, self.graph._inputs, self._needed)
+        share = self.ranks.share(count)
+        if share.stop > share.start or not count:
+            self._total[...] = count
+            pairs = zip(self._needed, arrays, strict=True)
+            self.backward.tune({name: array[share] for name, array in pairs}, seconds)
+
     def reduce(
         self, batch: Batch, total: int | None, whole: bool, rate: Callable[[], float]
     ) -> float | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,12 @@ from tensorweld._builder.weights import Weight, checked_values, handed_out
 from tensorweld._core import dtypes
 from tensorweld._core.caching import cached_property
 from tensorweld._core.dtypes import Array, DType, working_dtype
-from tensorweld._core.errors import GraphError, InputError
+from tensorweld._core.errors import GraphError, InputError, TensorweldError
+from tensorweld._core.overwrites import BEGUN, begun_since
 from tensorweld._flags import check_flags
 from tensorweld._graph.node import Node, Type
 from tensorweld._runtime import memory
+from tensorweld._runtime.executable import search_seconds
 from tensorweld._runtime.plan import Plan
 from tensorweld._tensor.tensor import Tensor
 from tensorweld._train.parallel import Exchange, settings_of
@@ -94,14 +97,13 @@ class Trainer:
         """Update the weights in one native call, and return the loss from before the update.
 
         A batch that is refused leaves the weights and the optimiser's state as they were.
+        Ctrl-C leaves them, and `steps`, as before the step or as after it.
         With `comm`, every rank passes the same whole batch, and computes its share of it.
         """
         if self._exchange:
             return self._shared_step(self._exchange, batch, lr, None, whole=True)
         self._prepare(lr)
-        loss = self._step(batch)[0]
-        self.steps += 1
-        return float(loss)
+        return float(self._counted_step(batch)[0])
 
     def step_share(self, share: Batch, lr: float | None = None, total: int | None = None) -> float:
         """`step` on the batch that the ranks' shares make together. Some may be empty.
@@ -118,7 +120,37 @@ class Trainer:
         `batch` is as for `Graph.plan`.
         """
         self._prepare(None)
-        return (self._exchange.backward if self._exchange else self._step).plan(batch)
+        return self._main.plan(batch)
+
+    def tune(self, batch: Batch, seconds: bool | float = True) -> None:
+        """Search for a faster schedule of `step` on the CPU, and use it. No weight is changed.
+
+        True is 30 seconds. The result is kept on disk. With `comm`, every rank calls this with the
+        same whole batch, and they all take the schedule of rank 0.
+        """
+        if not (budget := search_seconds(seconds)):
+            return
+        self._prepare(None)
+        search = self._exchange.tune if self._exchange else self._step.tune
+        self.ranks._told(lambda: (search(batch, budget), None))
+        if self._exchange:
+            self.set_choices(self.ranks.on_first(self.get_choices))
+
+    def get_choices(self) -> str:
+        """All that the compiler chose about the schedule of `step`, as JSON.
+
+        Schedules add in different orders, so store it with the state to repeat a run's bits. Its
+        "searched" tells whether a search made it.
+        """
+        return self._main.runner.choices()
+
+    def set_choices(self, choices: str) -> bool:
+        """Use the schedule of an earlier `get_choices()`. With `comm`, every rank calls this.
+
+        Returns False, and changes nothing, if it no longer applies: the graph, the optimiser, the
+        threads or the width of the processor's vectors differ, or this version chooses otherwise.
+        """
+        return all(self.ranks._told(lambda: (None, self._main.runner.adopt(choices)))[1])
 
     def get_state(self, *, copy: bool = True) -> dict[str, dict[str, Array]]:
         """The optimiser's tensors, as in `state["momentum"]["l0w"]`.
@@ -155,9 +187,18 @@ class Trainer:
     ) -> float:
         while (loss := exchange.reduce(batch, total, whole, lambda: self._prepare(lr))) is None:
             self._follow_first_rank(exchange)
-        self._step({})
-        self.steps += 1
+        self._counted_step({})
         return loss
+
+    def _counted_step(self, batch: Batch) -> list[Array]:
+        steps, begun = self.steps, BEGUN[0]
+        try:
+            results = self._step(batch)
+            self.steps = steps + 1
+        except BaseException as error:  # such as Ctrl-C, which may come after the update
+            self.steps = steps + (begun_since(begun) and not isinstance(error, TensorweldError))
+            raise
+        return results
 
     def _follow_first_rank(self, exchange: Exchange) -> None:
         exchange.broadcast([array for slot in self._slots.values() for array in slot.values()])
@@ -170,11 +211,15 @@ class Trainer:
             scalars.set(self.steps + 1, lr)
         return lr
 
+    @property
+    def _main(self) -> Entry:
+        return self._exchange.backward if self._exchange else self._step
+
     @cached_property
     def _step(self) -> Entry:
         graph, held = self.graph, self.graph._held() | self._held
-        if self._exchange:  # the optimiser alone
-            return Entry({}, held, {}, graph._options, self._updates)
+        if self._exchange:  # the optimiser alone, which must give every rank the same bits
+            return Entry({}, held, {}, replace(graph._options, tune=False), self._updates)
         loss, _, rules = graph._derivative
         return Entry(graph._inputs, held, {"loss": loss}, graph._options, self._updates, rules)
 

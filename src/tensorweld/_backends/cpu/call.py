@@ -16,14 +16,18 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld._backends.cpu import memory, pool
+from tensorweld._backends.cpu import interrupts, memory, pool
 from tensorweld._backends.cpu.frame import (
+    CLOCK_COUNT,
+    COMMIT,
     DISTANCE,
-    KERNEL_COUNT,
+    HEED,
     LAUNCH,
     MEASURES,
     POOL,
+    SIGNALS,
     SLOT_COUNT,
+    STOP,
     TICKS,
     USES_THREADS,
     Frame,
@@ -89,6 +93,8 @@ class Call:
             frame[POOL] = 0
             failed = self._run(address)
         if failed:
+            if frame[STOP]:
+                interrupts.raise_fetched(frame)
             raise self._checks[failed - 1].error(frame[DISTANCE], self._sizes)
         return_arena(arena)
         self._frames.append(held)
@@ -96,9 +102,14 @@ class Call:
             results.insert(output, arrays[donated])
         return results
 
+    def reset_clocks(self) -> None:
+        for frame, _ in self._frames:
+            for place in (TICKS, *range(self._layout.clock(0), self._layout.array(0))):
+                frame[place] = 0
+
     def shares(self) -> list[float]:
-        """Each kernel's time, summed over threads, as a part of the calls' since last asked."""
-        frame, _ = self._frames.pop()
+        """The time on each clock, summed over threads, as a part of the whole calls' time."""
+        frame, _ = self._frames[-1]
         clocks = frame[self._layout.clock(0) : self._layout.array(0)]
         return [ticks / max(frame[TICKS], 1) for ticks in clocks]
 
@@ -106,7 +117,7 @@ class Call:
         """Ask the code how much memory it needs, and write the part of a frame that stays."""
         frame = self._template = array("q", [0] * Frame(0, 0, 0).symbol(0) + symbols)
         answers = self._measure(self._measure(0)[SLOT_COUNT])
-        self._layout = Frame(len(symbols), answers[SLOT_COUNT], answers[KERNEL_COUNT])
+        self._layout = Frame(len(symbols), answers[SLOT_COUNT], answers[CLOCK_COUNT])
         sizes, private = answers[MEASURES::2], answers[MEASURES + 1 :: 2]
         unit = 1 if self._separate else 128
         steps = [ceiling_divide(max(size, 8), unit) * unit for size in sizes]
@@ -119,9 +130,8 @@ class Call:
             frame.extend([ends[own], own * (step if self._separate else block)])
             self._slots.append(step * (threads if own else 1))
             ends[own] += step
-        frame.extend([0] * self._layout.kernel_count)
-        if answers[USES_THREADS]:
-            frame[LAUNCH] = pool.library()["launch"]
+        frame.extend([0] * self._layout.clock_count)
+        frame[LAUNCH], frame[HEED], frame[COMMIT], frame[SIGNALS] = pool.entries()
         self._threads = threads if threads > 1 and answers[USES_THREADS] else None
         self._arena = 64 if self._separate else ends[0] + 64
 

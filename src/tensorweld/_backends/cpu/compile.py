@@ -2,40 +2,49 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from tensorweld._backends.cpu.driver import Driver
 from tensorweld._backends.cpu.host import Processor
-from tensorweld._core.index import known
 from tensorweld._graph.node import Sizes
 from tensorweld._graph.program import Report
 from tensorweld._schedule.apply.cpu.scheduler import schedule
-from tensorweld._schedule.memory import plan_memory
-from tensorweld._schedule.report import describe
-from tensorweld._schedule.steps import Target
+from tensorweld._schedule.choices import Choices
+from tensorweld._schedule.chooser import Chooser, Policy
+from tensorweld._schedule.memory import moments_of, plan_memory
+from tensorweld._schedule.policy.cpu.model import model
+from tensorweld._schedule.report import describe_choices, describe_steps
+from tensorweld._schedule.target import CpuTarget
 from tensorweld._stages.normalise import NormalProgram
 from tensorweld._stages.pipeline import build_stages
 
 
 class Compilation:
+    """What `given` leaves open is chosen by `policy`, which is the cost model by default."""
+
     def __init__(
-        self, program: NormalProgram, processor: Processor, target: Target, share_memory: bool
+        self,
+        program: NormalProgram,
+        target: CpuTarget,
+        given: Choices | None = None,
+        policy: Policy | None = None,
+        share_memory: bool = True,
     ) -> None:
-        self._symbols, self._processor, self._threads = program.symbols, processor, target.threads
+        self.program, self.target = program, target
         self._lowered = build_stages(program)
-        self._steps = schedule(self._lowered.stages, [x for _, x in self._lowered.checks], target)
-        self._memory = plan_memory(self._steps, share_memory)
+        self._checks = [buffer for _, buffer in self._lowered.checks]
+        self.chooser = Chooser(target, policy or model(target), given)
+        self.steps = schedule(self._lowered.stages, self._checks, target.threads, self.chooser)
+        self.choices = replace(self.chooser.choices, searched=bool(given and given.searched))
+        self.memory = plan_memory(moments_of(self.steps), share=share_memory)
 
-    def driver(self, timed: bool = False) -> Driver:
-        return Driver(
-            self._lowered, self._symbols, self._steps, self._memory, self._processor, timed
-        )
+    def driver(self, processor: Processor, timed: bool = False) -> Driver:
+        return Driver(self.program, self._lowered, self.steps, self.memory, processor, timed)
 
-    def report(self, sizes: Sizes) -> Report:
-        driver = self.driver()
-        sources = {
-            kernel: driver.module.sources[name] for kernel, (name, _) in driver.functions.items()
-        }
-        held = {"scratch": 0, "workspace": 0}
-        for slot in self._memory.slots:
-            held[slot.role] += known(slot.bytes, sizes) * (self._threads if slot.per_thread else 1)
-        kernels = describe(self._steps, sources, [x for _, x in self._lowered.checks], sizes)
-        return Report(tuple(kernels), held["scratch"], held["workspace"])
+    def report(self, processor: Processor, sizes: Sizes) -> Report:
+        driver = self.driver(processor)
+        sources = {x: driver.module.sources[name] for x, (name, _) in driver.functions.items()}
+        kernels = describe_steps(self.steps, sources, self._checks, sizes)
+        held = (self.memory.held(x, sizes, self.target.threads) for x in ("scratch", "workspace"))
+        usual = model(self.target) if self.choices.searched else None
+        return Report(tuple(kernels), *held, choices=describe_choices(self.chooser, usual))

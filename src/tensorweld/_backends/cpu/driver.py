@@ -7,22 +7,24 @@ from contextlib import contextmanager
 
 from tensorweld._backends.cpu import frame as entries
 from tensorweld._backends.cpu.host import Processor
+from tensorweld._backends.cpu.kernels import Code, Likeness, code_of
 from tensorweld._backends.cpu.memory import DATA_FIELD
-from tensorweld._backends.cpu.render import Module
+from tensorweld._backends.cpu.render import Module, render
 from tensorweld._core import dtypes
 from tensorweld._core.index import Symbol, bounds, ceiling_divide, terms_of
-from tensorweld._loops.cpu.lists import generate_listing
-from tensorweld._loops.cpu.nests import generate_nest
-from tensorweld._loops.cpu.values import Emitter
+from tensorweld._loops.cpu.values import VectorEmitter as Emitter
+from tensorweld._loops.emitter import least
 from tensorweld._loops.ir import Builder, Function, Register
+from tensorweld._schedule.choices import WHOLE_CHUNK
 from tensorweld._schedule.memory import Memory
 from tensorweld._schedule.steps import (
+    FRAME,
+    HEED,
     ROUND_START,
     TASK,
+    THREAD,
     TILE_START,
-    WHOLE_CHUNK,
     Kernel,
-    Nest,
     Region,
     Rounds,
     Step,
@@ -33,31 +35,43 @@ from tensorweld._schedule.steps import (
 )
 from tensorweld._stages.expression import Buffer
 from tensorweld._stages.lower import Lowered
+from tensorweld._stages.normalise import NormalProgram
 
 
 class Driver:
-    """`run` gives 0, or one more than the number of the index check that failed."""
+    """`run` gives 0, or one more than the number of the index check that failed.
+
+    If a signal handler has stopped it, it gives something other than 0, and sets `STOP`.
+    """
 
     def __init__(
         self,
+        program: NormalProgram,
         lowered: Lowered,
-        symbols: Sequence[Symbol],
         steps: Sequence[Step],
         memory: Memory,
         processor: Processor,
         timed: bool,
     ) -> None:
         self.module = Module(processor)
-        self._lowered, self._symbols, self._memory, self._timed = lowered, symbols, memory, timed
+        self._lowered, self._memory, self._timed = lowered, memory, timed
+        self._symbols = program.symbols
         arrays = dict.fromkeys([*lowered.inputs, *lowered.outputs])
         self._arrays = {buffer: n for n, buffer in enumerate(arrays)}
-        self._numbers = {kernel: n for n, kernel in enumerate(kernels_of(steps))}
-        self._layout = entries.Frame(len(symbols), len(memory.slots), len(self._numbers) * timed)
+        self._clocks = {x: n for n, x in enumerate([*kernels_of(steps), *regions_of(steps)])}
+        self._layout = entries.Frame(
+            len(self._symbols), len(memory.slots), len(self._clocks) * timed
+        )
         self._frame = Buffer("frame", dtypes.int64, (), "external")
-        self.functions: dict[Kernel, tuple[str, Function]] = {}
-        for kernel, number in self._numbers.items():
-            code = generate_nest(kernel) if isinstance(kernel, Nest) else generate_listing(kernel)
-            self.functions[kernel] = self.module.add(code, f"kernel{number}"), code
+        self._precious = set() if program.expendable else set(lowered.inputs)
+        self._committed = False
+        self.functions: dict[Kernel, tuple[str, Code]] = {}
+        distinct: dict[Likeness, tuple[str, Code]] = {}
+        for kernel in kernels_of(steps):
+            if (likeness := Likeness.of(kernel)) not in distinct:
+                code = code_of(likeness)
+                distinct[likeness] = self.module.add(code.assembly, f"kernel{len(distinct)}"), code
+            self.functions[kernel] = distinct[likeness]
         self._run(steps)
         self._measure(steps)
 
@@ -74,8 +88,8 @@ class Driver:
     def _measure(self, steps: Sequence[Step]) -> None:
         emitter = self._begin()
         answers = Buffer("answers", dtypes.int64, (), "external")
-        threaded = any(bounds(region.tiling.tasks)[1] > 1 for region in regions_of(steps))
-        values = [self._layout.slot_count, int(threaded), self._layout.kernel_count]
+        threaded = any(bounds(region.tiling.claims)[1] > 1 for region in regions_of(steps))
+        values = [self._layout.slot_count, int(threaded), self._layout.clock_count]
         for n, value in enumerate(values):
             emitter.builder.store(answers, n, emitter.dim(value))
         room = emitter.builder.argument("room")
@@ -84,7 +98,7 @@ class Driver:
                 place = entries.MEASURES + 2 * n
                 emitter.builder.store(answers, place, emitter.dim(slot.bytes))
                 emitter.builder.store(answers, place + 1, emitter.dim(int(slot.per_thread)))
-        self.module.add(emitter.builder.function, "measure", exported=True)
+        self.module.add(render(emitter.builder.function), "measure", exported=True)
 
     def _run(self, steps: Sequence[Step]) -> None:
         emitter = self._begin()
@@ -92,15 +106,28 @@ class Driver:
         with builder.loop(self._layout.array(0), self._layout.array(len(self._arrays) + 1)) as n:
             data = builder.emit("peek", dtypes.int64, 1, builder.load(frame, n) + DATA_FIELD)
             builder.store(frame, n, data)
+        builder.store(frame, entries.DUE, builder.constant(0))
         with self._clocked(builder, entries.TICKS):
             for step in steps:
+                written = (kernel.stage.written for kernel in kernels_of([step]))
+                if not (self._committed or all(map(self._precious.isdisjoint, written))):
+                    self._committed = True
+                    self._unless_stopped(builder, entries.COMMIT)
                 if isinstance(step, Verify):
                     self._verify(emitter, step)
                 elif isinstance(step, Rounds):
                     self._rounds(emitter, step)
                 else:
                     self._launch(emitter, step, None)
-        self.module.add(builder.function, "run", exported=True)
+        builder.effect("return", builder.load(frame, entries.STOP))
+        self.module.add(render(builder.function), "run", exported=True)
+
+    def _unless_stopped(self, builder: Builder, function: int, *arguments: Register) -> None:
+        here = builder.pure("locate", dtypes.int64, 1, detail=self._frame)
+        operands = here, *arguments, builder.load(self._frame, function)
+        stop = builder.emit("call", dtypes.int64, 1, *operands, detail=(None, 1))
+        with builder.when(stop.differs(0)):
+            builder.effect("return", stop)
 
     def _verify(self, emitter: Emitter, step: Verify) -> None:
         builder, check = emitter.builder, self._lowered.checks[step.number][0]
@@ -115,9 +142,11 @@ class Driver:
         builder, most = emitter.builder, step.length.high
         if step.first:
             self._launch(emitter, step.first, None)
-        with builder.loop(0, emitter.dim(ceiling_divide(step.rows, most))) as count:
-            start = builder.known[ROUND_START] = count * most
-            length = builder.known[step.length] = _least(emitter.dim(step.rows) - start, most)
+        rows, rounds = emitter.dim(step.rows), emitter.dim(ceiling_divide(step.rows, most))
+        each = _ceiling(rows, (rounds > 0).choose(rounds, 1))  # a short last one would idle threads
+        with builder.loop(0, rounds) as count:
+            start = builder.known[ROUND_START] = count * each
+            length = builder.known[step.length] = least(rows - start, each)
             builder.store(self._frame, entries.ROUND_START, start)
             builder.store(self._frame, entries.ROUND_LENGTH, length)
             for region in step.regions:
@@ -125,47 +154,66 @@ class Driver:
 
     def _launch(self, emitter: Emitter, region: Region, round_length: Symbol | None) -> None:
         builder, frame = emitter.builder, self._frame
-        name = self.module.add(self._task(region, round_length), f"task{len(self.module.sources)}")
-        here, zero = builder.pure("locate", dtypes.int64, 1, detail=frame), builder.constant(0)
-        if region.tiling.tasks == 1:
-            builder.effect("call", here, zero, zero, detail=(name, 1))
-            return
-        task = builder.pure("function", dtypes.int64, 1, detail=name)
-        pool, launch = builder.load(frame, entries.POOL), builder.load(frame, entries.LAUNCH)
-        builder.effect(
-            "call", pool, task, here, emitter.dim(region.tiling.tasks), launch, detail=(None, 3)
+        code = render(self._task(region, round_length))
+        name, claims = (
+            self.module.add(code, f"task{len(self.module.sources)}"),
+            region.tiling.claims,
         )
+        here, zero = builder.pure("locate", dtypes.int64, 1, detail=frame), builder.constant(0)
+        with self._clocked(builder, self._layout.clock(self._clocks[region])):
+            if claims == 1:
+                builder.effect("call", here, zero, zero, detail=(name, 1))
+                return
+            task = builder.pure("function", dtypes.int64, 1, detail=name)
+            pool, launch = builder.load(frame, entries.POOL), builder.load(frame, entries.LAUNCH)
+            builder.effect("call", pool, task, here, emitter.dim(claims), launch, detail=(None, 3))
 
     def _task(self, region: Region, round_length: Symbol | None) -> Function:
         emitter, tiling = self._begin(round_length), region.tiling
         builder = emitter.builder
-        task = builder.known[TASK] = builder.argument("task")
-        thread = builder.argument("thread")
+        task, thread = builder.argument("task"), builder.argument("thread")
+        owning = tiling.owning
+        for place, owners in ((owning.row_class, owning.classes), (owning.piece, owning.pieces)):
+            if owners > 1:
+                builder.known[place] = builder.apply("modulo", task, owners)
+                task = builder.apply("quotient", task, owners)
+        builder.known[TASK], builder.known[THREAD] = task, thread
+        builder.known[FRAME] = builder.pure("locate", dtypes.int64, 1, detail=self._frame)
+        builder.known[HEED] = builder.load(self._frame, entries.HEED)
         for kernel in region.setup:
-            self._call(emitter, kernel, thread)
+            self._call(emitter, kernel, region)
         first, end = (_first_row(emitter, tiling, number) for number in (task, task + 1))
-        rows = _least(emitter.dim(tiling.rows), end) - first
+        rows = least(emitter.dim(tiling.rows), end) - first
         tile = builder.constant(tiling.tile)
         tiles = _ceiling(rows, tile)
         if len(tiling.cuts) > 1:  # tasks differ in length, and so each evens out its own tiles
             tile = _ceiling(rows, (tiles > 0).choose(tiles, 1) * tiling.granule) * tiling.granule
         with builder.loop(0, tiles) as count:
+            if not self._committed:
+                self._unless_stopped(builder, entries.HEED, thread)
             builder.known[TILE_START] = builder.apply(
                 "quotient", first + count * tile, tiling.granule
             )
             for symbol, weight in terms_of(tiling.length):
                 builder.known[symbol] = builder.apply(
-                    "quotient", _least(rows - count * tile, tile), weight
+                    "quotient", least(rows - count * tile, tile), weight
                 )
             for kernel in region.body:
-                self._call(emitter, kernel, thread)
+                self._call(emitter, kernel, region)
         return builder.function
 
-    def _call(self, emitter: Emitter, kernel: Kernel, thread: Register) -> None:
+    def _call(self, emitter: Emitter, kernel: Kernel, region: Region) -> None:
         builder, (name, code) = emitter.builder, self.functions[kernel]
-        pointers = [self._address(builder, buffer, thread) for buffer in code.buffers]
+        buffers, thread, owning = kernel.buffers, builder.known[THREAD], region.tiling.owning
+        pointers = []
+        for buffer in (buffers[n] for n in code.pointers):
+            address = self._address(builder, region.shelves.get(buffer, buffer), thread)
+            if shelf := region.shelves.get(buffer):
+                row = TILE_START.index * owning.classes + owning.row_class.index
+                address += emitter.dim(row * shelf.shape[1] * shelf.dtype.itemsize)
+            pointers.append(address)
         numbers = [builder.known[symbol] for symbol in code.arguments]
-        with self._clocked(builder, self._layout.clock(self._numbers[kernel])):
+        with self._clocked(builder, self._layout.clock(self._clocks[kernel])):
             builder.effect("call", *pointers, *numbers, detail=(name, len(pointers)))
 
     def _address(self, builder: Builder, buffer: Buffer, thread: Register) -> Register:
@@ -179,7 +227,8 @@ class Driver:
             return entry(self._layout.array(self._arrays[buffer]))
         arena = entry(self._layout.array(len(self._arrays)))
         slot = self._layout.slot(self._memory.slot_of[buffer])
-        return (arena + 63 & -64) + entry(slot) + entry(slot + 1) * thread
+        start = (arena + 63 & -64) + entry(slot)
+        return start + entry(slot + 1) * thread if buffer.per_thread else start
 
     @contextmanager
     def _clocked(self, builder: Builder, entry: int) -> Iterator[None]:
@@ -201,7 +250,3 @@ def _first_row(emitter: Emitter, tiling: Tiling, task: Register) -> Register:
 
 def _ceiling(dividend: Register, divisor: Register | int) -> Register:
     return dividend.builder.apply("quotient", dividend + divisor - 1, divisor)
-
-
-def _least(first: Register, second: Register | int) -> Register:
-    return (first < second).choose(first, second)

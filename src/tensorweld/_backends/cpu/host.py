@@ -11,7 +11,7 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from tensorweld._schedule.steps import Target
+from tensorweld._schedule.target import CpuTarget
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Processor:
     def is_arm(self) -> bool:
         return self.triple.startswith(("aarch64", "arm64"))
 
-    def target(self, threads: int) -> Target:
+    def target(self, threads: int) -> CpuTarget:
         features = self.features.split(",")
         if "+avx512f" in features:
             width, registers = 64, 32
@@ -38,7 +38,7 @@ class Processor:
             width, registers = 32, 16
         else:
             width, registers = 16, 32 if self.is_arm else 16
-        return Target(width, registers, self.first_cache, self.second_cache, threads)
+        return CpuTarget(width, registers, self.first_cache, self.second_cache, threads)
 
 
 @cache

@@ -21,7 +21,7 @@ import llvmlite
 import numpy as np
 
 from tensorweld._backends.cache import cached
-from tensorweld._backends.cpu import native
+from tensorweld._backends.cpu import interrupts, native
 from tensorweld._backends.cpu.host import Processor, processor
 from tensorweld._core.errors import DeviceError
 
@@ -72,8 +72,9 @@ done:
   ret void
 }}
 
-; Returns once whether the counter's low half is zero equals %zero.
-define internal void @await(ptr %pool, i64 %thread, ptr %counter, i1 %zero) nounwind {{
+; Returns once whether the counter's low half is zero equals %zero. The caller's thread, which has
+; a %frame, wakes now and then to heed signals.
+define internal void @await(ptr %pool, i64 %thread, ptr %counter, i1 %zero, ptr %frame) nounwind {{
 entry:
   %seat = call ptr @seat(ptr %pool, i64 %thread)
   br label %spin
@@ -104,8 +105,14 @@ retract:
 sleep:
   %lock = call ptr @pointer(ptr %seat, i64 {lock})
   %function = call ptr @pointer(ptr %pool, i64 {acquire})
-  call i32 %function(ptr %lock, i32 1)
-  br label %spin
+  %worker = icmp eq ptr %frame, null
+  %timeout = select i1 %worker, i64 -1, i64 {microseconds}
+  %status = call i32 %function(ptr %lock, i64 %timeout, i32 0)
+  %woken = icmp eq i32 %status, 1
+  br i1 %woken, label %spin, label %listen
+listen:
+  call i64 @heed(ptr %frame, i64 0)
+  br label %sleep
 done:
   ret void
 }}
@@ -168,7 +175,7 @@ define void @serve(ptr %pool, i64 %thread) nounwind {{
   %run = call ptr @run(ptr %pool, i64 %thread)
   br label %again
 again:
-  call void @await(ptr %pool, i64 %thread, ptr %run, i1 false)
+  call void @await(ptr %pool, i64 %thread, ptr %run, i1 false, ptr null)
   call void @help(ptr %pool, i64 %thread)
   br label %again
 }}
@@ -226,7 +233,7 @@ rouse:
   br i1 %others, label %rouse, label %join
 join:
   call void @help(ptr %pool, i64 0)
-  call void @await(ptr %pool, i64 0, ptr %unfinished, i1 true)
+  call void @await(ptr %pool, i64 0, ptr %unfinished, i1 true, ptr %frame)
   br label %done
 done:
   ret i64 0
@@ -236,20 +243,25 @@ done:
 
 def source(processor: Processor) -> str:
     pause = "call void @llvm.aarch64.isb(i32 15)" if processor.is_arm else ""
-    return f'target triple = "{processor.triple}"' + _SOURCE.format(
-        pause="call void @llvm.x86.sse2.pause()" if processor.is_x86 else pause,
-        seat=_SEAT,
-        seats=_SEATS,
-        lock=_LOCK,
-        run=_RUN,
-        spins=_SPINS,
-        unfinished=_UNFINISHED,
-        sharers=_SHARERS,
-        function=_FUNCTION,
-        frame=_FRAME,
-        threads=_THREADS,
-        acquire=_ACQUIRE,
-        release=_RELEASE,
+    return (
+        f'target triple = "{processor.triple}"'
+        + interrupts.SOURCE
+        + _SOURCE.format(
+            microseconds=round(interrupts.SECONDS / 2 * 1e6),
+            pause="call void @llvm.x86.sse2.pause()" if processor.is_x86 else pause,
+            seat=_SEAT,
+            seats=_SEATS,
+            lock=_LOCK,
+            run=_RUN,
+            spins=_SPINS,
+            unfinished=_UNFINISHED,
+            sharers=_SHARERS,
+            function=_FUNCTION,
+            frame=_FRAME,
+            threads=_THREADS,
+            acquire=_ACQUIRE,
+            release=_RELEASE,
+        )
     )
 
 
@@ -259,9 +271,17 @@ def library() -> Any:
     code = cached(
         ("pool", host, llvmlite.__version__), lambda: native.machine_code(source(host), host)
     )
-    loaded = native.load(code, ["serve", "launch"])
+    loaded = native.load(code, ["serve", "launch", "heed", "commit", "ticks"])
     _forever(loaded)
     return loaded
+
+
+@cache
+def entries() -> tuple[int, int, int, int]:
+    """The addresses that a frame has at `LAUNCH`, `HEED`, `COMMIT` and `SIGNALS`."""
+    loaded = library()
+    _forever(state := interrupts.new_state(loaded))
+    return loaded["launch"], loaded["heed"], loaded["commit"], state.buffer_info()[0]
 
 
 def _forever(thing: object) -> None:
@@ -281,8 +301,8 @@ class Pool:
             _forever(state)
             api = ctypes.pythonapi
             state[_THREADS] = threads
-            state[_ACQUIRE] = ctypes.cast(api.PyThread_acquire_lock, ctypes.c_void_p).value or 0
-            state[_RELEASE] = ctypes.cast(api.PyThread_release_lock, ctypes.c_void_p).value or 0
+            state[_ACQUIRE] = interrupts.address_of("PyThread_acquire_lock_timed")
+            state[_RELEASE] = interrupts.address_of("PyThread_release_lock")
             new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", api))
             for thread in range(threads):
                 lock = state[_SEATS + _SEAT * thread + _LOCK] = new_lock()

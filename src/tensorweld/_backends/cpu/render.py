@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 import sys
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -67,6 +68,18 @@ def _literal(dtype: DType, bits: bytes) -> str:
     return "0x" + struct.pack(">d", np.frombuffer(bits, dtype)[0]).hex()
 
 
+class Assembly(NamedTuple):
+    """A function, from its parameters on, and what its module must declare."""
+
+    text: str
+    declarations: tuple[str, ...]
+
+
+def render(function: Function) -> Assembly:
+    renderer = _Renderer(function)
+    return Assembly(renderer.text(), tuple(renderer.declarations))
+
+
 class Module:
     """Collects functions. Those with the same code share one definition."""
 
@@ -76,19 +89,14 @@ class Module:
         self._names: dict[str, str] = {}
         self.sources: dict[str, str] = {}
 
-    def add(self, function: Function, name: str, exported: bool = False) -> str:
-        """Define `function`, and give the name under which it can be called."""
-        text = _Renderer(self, function).text()
+    def add(self, assembly: Assembly, name: str, exported: bool = False) -> str:
+        """Define a function, and give the name under which it can be called."""
+        text = assembly.text
         if exported or text not in self._names:
             self._names[text] = name
             self.sources[name] = f"define {'' if exported else 'internal '}i64 @{name}{text}"
+            self.declarations |= dict.fromkeys(assembly.declarations)
         return self._names[text]
-
-    def unrolling(self, count: int) -> int:
-        """The number of the metadata that asks for a loop to be unrolled `count` times."""
-        request = f'!{{!"llvm.loop.unroll.count", i32 {count}}}'
-        self.declarations[f"!{count} = distinct !{{!{count}, {request}}}"] = None
-        return count
 
     def text(self) -> str:
         width = 8 * self.processor.target(1).vector_bytes
@@ -102,8 +110,9 @@ class Module:
 
 
 class _Renderer:
-    def __init__(self, module: Module, function: Function) -> None:
-        self.module, self.function = module, function
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self.declarations: dict[str, None] = {}
         self.names: dict[object, str] = {}
         self.lines: list[str] = []
         self.count = 0
@@ -161,8 +170,14 @@ class _Renderer:
             f"{latch}:",
             f"  %{head}.next = add nsw i64 {counter}, 1",
         ]
-        hint = f", !llvm.loop !{self.module.unrolling(loop.unrolled)}" * (loop.unrolled > 1)
+        hint = f", !llvm.loop !{self.unrolling(loop.unrolled)}" if loop.unrolled > 1 else ""
         self.lines += [f"  br label %{head}{hint}", f"{end}:"]
+
+    def unrolling(self, count: int) -> int:
+        """The number of the metadata that asks for a loop to be unrolled `count` times."""
+        request = f'!{{!"llvm.loop.unroll.count", i32 {count}}}'
+        self.declarations[f"!{count} = distinct !{{!{count}, {request}}}"] = None
+        return count
 
     def instruction(self, instruction: Instruction) -> str:
         result, opcode, operands, detail = instruction
@@ -180,7 +195,7 @@ class _Renderer:
     def external(self, name: str, result: Register, operands: Iterable[Register]) -> str:
         returned = _type(result.dtype, result.lanes)
         types = ", ".join(_type(x.dtype, x.lanes) for x in operands)
-        self.module.declarations[f"declare {returned} @{name}({types}) nounwind"] = None
+        self.declarations[f"declare {returned} @{name}({types}) nounwind"] = None
         return self.assign(f"call {returned} @{name}({self.typed(*operands)})")
 
     def address(self, buffer: Buffer, offset: Register) -> str:
@@ -208,7 +223,7 @@ class _Renderer:
             return name
         fence = _intrinsic("arithmetic.fence", result)
         kind = _type(result.dtype, result.lanes)
-        self.module.declarations[f"declare {kind} @{fence}({kind})"] = None
+        self.declarations[f"declare {kind} @{fence}({kind})"] = None
         return self.assign(f"call {kind} @{fence}({kind} {name})")
 
     def value_library(self, result: Register, name: str, *operands: Register) -> str:
@@ -272,7 +287,7 @@ class _Renderer:
         return f"store {stored} {name}, ptr {address}, align {buffer.dtype.itemsize}"
 
     def effect_prefetch(self, buffer: Buffer, offset: Register) -> str:
-        self.module.declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
+        self.declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
         return (
             f"call void @llvm.prefetch.p0(ptr {self.address(buffer, offset)}, i32 0, i32 3, i32 1)"
         )
@@ -309,6 +324,9 @@ class _Renderer:
             f"ptr {self.pointer(x)}" if n < count else self.typed(x) for n, x in enumerate(passed)
         ]
         return f"call i64 {callee}({', '.join(texts)})"
+
+    def value_call(self, result: Register, detail: tuple[None, int], *operands: Register) -> str:
+        return self.assign(self.effect_call(detail, *operands))
 
     def effect_return(self, _: None, value: Register) -> str:
         return f"ret {self.typed(value)}\n{self.fresh('unreached')}:"

@@ -1,10 +1,10 @@
-"""Compile a program or take it from the cache, and load it."""
+"""Compile one schedule of a program or take it from the cache, and load it."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import llvmlite
 
@@ -14,38 +14,72 @@ from tensorweld._backends.cpu.call import Call
 from tensorweld._backends.cpu.compile import Compilation
 from tensorweld._core.caching import cached_property
 from tensorweld._core.dtypes import Array
+from tensorweld._core.overwrites import on_copies
+from tensorweld._core.progress import working
 from tensorweld._graph.node import Sizes
 from tensorweld._graph.program import Bound, Report
-from tensorweld._schedule.steps import Target
+from tensorweld._schedule.choices import Choices
+from tensorweld._schedule.target import CpuTarget
 from tensorweld._stages.normalise import NormalProgram
 
 
+class _Loaded(NamedTuple):
+    choices: str
+    library: Any
+
+
+def machine_code(compilation: Compilation, timed: bool) -> bytes:
+    processor = host.processor()
+    with working("generating kernels"):
+        text = compilation.driver(processor, timed).module.text()
+    with working("making machine code"):
+        return bytes(native.machine_code(text, processor))
+
+
 class CpuRunner:
-    def __init__(self, program: NormalProgram, target: Target, timed: bool = False) -> None:
-        self._program, self._target, self._timed = program, target, timed
+    """What `given` leaves open is chosen by the cost model."""
+
+    def __init__(
+        self,
+        program: NormalProgram,
+        target: CpuTarget,
+        given: Choices | None = None,
+        timed: bool = False,
+    ) -> None:
+        self.program, self.target, self._given, self._timed = program, target, given, timed
         self._separate = memory.SEPARATE
         self._symbols = program.symbols
-        self._tables = [x.op.evaluate(x, [], {}) for x in program.tables]
         self._calls: dict[tuple[int, ...], Call] = {}
 
     def _compilation(self) -> Compilation:
-        return Compilation(self._program, host.processor(), self._target, not self._separate)
+        with working("scheduling"):
+            return Compilation(self.program, self.target, self._given, None, not self._separate)
 
     @property
     def key(self) -> object:
         """All that the code depends on, besides the compiler's source."""
-        settings = (self._target, self._timed, self._separate, memory.DATA_FIELD)
-        return self._program.fingerprint(), host.processor(), settings, llvmlite.__version__
+        given = self._given and self._given.to_json()
+        settings = (self.target, given, self._timed, self._separate, memory.DATA_FIELD)
+        return self.program.fingerprint(), host.processor(), settings, llvmlite.__version__
 
     @cached_property
-    def _library(self) -> Any:
-        processor = host.processor()
+    def _tables(self) -> list[Array]:
+        return [x.op.evaluate(x, [], {}) for x in self.program.tables]
 
+    @cached_property
+    def _loaded(self) -> _Loaded:
         def make() -> bytes:
-            text = self._compilation().driver(self._timed).module.text()
-            return bytes(native.machine_code(text, processor))
+            with working("compiling"):
+                compilation = self._compilation()
+                code = machine_code(compilation, self._timed)
+            return compilation.choices.to_json().encode() + b"\n" + code
 
-        return native.load(cached(self.key, make), ["run", "measure"])
+        choices, _, code = cached(self.key, make).partition(b"\n")
+        return _Loaded(choices.decode(), native.load(code, ["run", "measure"]))
+
+    @property
+    def choices(self) -> str:
+        return self._loaded.choices
 
     def __call__(self, arrays: Sequence[Array], sizes: Sizes) -> list[Array]:
         key = tuple([sizes[symbol] for symbol in self._symbols])
@@ -53,37 +87,49 @@ class CpuRunner:
         if call is None:
             if len(self._calls) > 256:
                 self._calls.clear()
-            call = self._calls[key] = self._call(sizes, ())
+            call = self._calls[key] = self.call(self._loaded.library, sizes)
         return call(arrays)
 
     def bound(self, sizes: Sizes, last: Sequence[Array]) -> Bound:
-        return self._call(sizes, last).__call__
+        return self.call(self._loaded.library, sizes, last).__call__
 
-    def _call(self, sizes: Sizes, last: Sequence[Array]) -> Call:
-        arrays, threads = [*last, *self._tables], self._target.threads
-        return Call(self._program, self._library, sizes, arrays, threads, self._separate)
+    def call(
+        self, library: Any, sizes: Sizes, last: Sequence[Array] = (), workers: int | None = None
+    ) -> Call:
+        """Of any schedule of this program. Fewer `workers` give the same bits."""
+        arrays, workers = [*last, *self._tables], workers or self.target.threads
+        return Call(self.program, library, sizes, arrays, workers, self._separate)
 
     def report(self, sizes: Sizes) -> Report:
-        return self._compilation().report(sizes)
+        return self._compilation().report(host.processor(), sizes)
 
     @cached_property
     def _clocked(self) -> CpuRunner:
-        return CpuRunner(self._program, self._target, timed=True)
+        return CpuRunner(self.program, self.target, self._given, timed=True)
 
     def with_donations_copied(self, arrays: Sequence[Array]) -> list[Array]:
         arrays = list(arrays)
-        for _, donated in self._program.donations:
-            original = arrays[donated]
-            arrays[donated] = memory.allocate(original.shape, original.dtype)
-            arrays[donated][...] = original
+        for _, donated in self.program.donations:
+            arrays[donated] = memory.aligned_copy(arrays[donated], arrays[donated].dtype)
         return arrays
+
+    @property
+    def workers(self) -> int:
+        """For timing: a thread that waits for a core would count that as its kernel's time."""
+        return min(self.target.threads, host.usable_cores())
 
     def profile(self, arrays: Sequence[Array], sizes: Sizes) -> list[float]:
         arrays = self.with_donations_copied(arrays)
-        call = self._clocked._call(sizes, ())
-        call(arrays)  # touches the memory
-        call.shares()
-        start = time.perf_counter()
-        call(arrays)
-        seconds = time.perf_counter() - start
-        return [share * seconds for share in call.shares()]
+        call = self.call(self._clocked._loaded.library, sizes, workers=self.workers)
+        with on_copies():
+            call(arrays)  # touches the memory
+            return timed_call(call, arrays)[1]
+
+
+def timed_call(call: Call, arrays: Sequence[Array]) -> tuple[float, list[float]]:
+    """The seconds of one call, and those on each of its clocks, summed over threads."""
+    call.reset_clocks()
+    start = time.perf_counter()
+    call(arrays)
+    seconds = time.perf_counter() - start
+    return seconds, [share * seconds for share in call.shares()]

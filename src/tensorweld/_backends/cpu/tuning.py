@@ -1,63 +1,102 @@
-"""Choose among a few schedules by timing them, where the user asks for that."""
+"""A program whose schedule can change: to one that a search finds, or to one that was stored."""
 
 from __future__ import annotations
 
-import statistics
-import time
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import partial
 
-from tensorweld._backends.cache import cached
-from tensorweld._backends.cpu.runner import CpuRunner
+from tensorweld._backends import cache
+from tensorweld._backends.cpu import native
+from tensorweld._backends.cpu.compile import Compilation
+from tensorweld._backends.cpu.runner import CpuRunner, machine_code, timed_call
 from tensorweld._core.dtypes import Array
+from tensorweld._core.overwrites import on_copies
 from tensorweld._graph.node import Sizes
-from tensorweld._graph.program import Report, Runner
-from tensorweld._schedule.steps import Target
+from tensorweld._graph.program import Bound, Report, Runner
+from tensorweld._schedule.choices import Choices
+from tensorweld._schedule.policy.search import Candidate, Timer, search
+from tensorweld._schedule.target import CpuTarget
 from tensorweld._stages.normalise import NormalProgram
 
-# Factors on the cost model's rows in a tile and tasks for a thread. Its own choice comes first.
-_CANDIDATES = ((1.0, 1), (0.5, 1), (2.0, 1), (1.0, 2))
-_ROUNDS, _TURN_SECONDS = 7, 0.01
-_MARGIN = 0.98  # a smaller gain is noise
 
+class TunableRunner(Runner):
+    """With `seconds`, it searches for that long on its first call's arguments."""
 
-class TunedRunner(Runner):
-    """Times the candidates on its first call's arguments, and keeps the winner on disk."""
-
-    def __init__(self, program: NormalProgram, target: Target) -> None:
-        self._candidates = [
-            CpuRunner(program, replace(target, tile_factor=tile, task_factor=tasks))
-            for tile, tasks in _CANDIDATES
-        ]
-        self._chosen: CpuRunner | None = None
+    def __init__(self, program: NormalProgram, target: CpuTarget, seconds: float = 0) -> None:
+        self._model = self._current = CpuRunner(program, target)
+        self._pending = seconds
 
     def __call__(self, arrays: Sequence[Array], sizes: Sizes) -> list[Array]:
-        return self._runner(arrays, sizes)(arrays, sizes)
+        if self._pending:
+            self.tune(arrays, sizes, self._pending)
+        return self._current(arrays, sizes)
 
-    def profile(self, arrays: Sequence[Array], sizes: Sizes) -> list[float]:
-        return (self._chosen or self._candidates[0]).profile(arrays, sizes)
+    def bound(self, sizes: Sizes, last: Sequence[Array]) -> Bound:
+        if not self._pending:
+            return self._current.bound(sizes, last)
+
+        tuned: list[Bound] = []
+
+        def run(arrays: list[Array]) -> list[Array]:
+            if not tuned:
+                if self._pending:
+                    self.tune([*arrays, *last], sizes, self._pending)
+                tuned.append(self._current.bound(sizes, last))
+            return tuned[0](arrays)
+
+        return run
 
     def report(self, sizes: Sizes) -> Report:
-        return (self._chosen or self._candidates[0]).report(sizes)
+        return self._known(sizes).report(sizes)
 
-    def _runner(self, arrays: Sequence[Array], sizes: Sizes) -> CpuRunner:
-        if self._chosen is None:
-            scales = sorted((symbol.name, size.bit_length()) for symbol, size in sizes.items())
-            key = ("tuned", self._candidates[0].key, scales)
-            (winner,) = cached(key, lambda: bytes([self._fastest(arrays, sizes)]))
-            self._chosen = self._candidates[winner]
-        return self._chosen
+    def profile(self, arrays: Sequence[Array], sizes: Sizes) -> list[float]:
+        return self._known(sizes).profile(arrays, sizes)
 
-    def _fastest(self, arrays: Sequence[Array], sizes: Sizes) -> int:
-        arrays = self._candidates[0].with_donations_copied(arrays)
-        times: list[list[float]] = [[] for _ in self._candidates]
-        for _ in range(_ROUNDS):
-            for runner, found in zip(self._candidates, times, strict=True):
-                runner(arrays, sizes)  # compiles, and fills the caches
-                start, calls = time.perf_counter(), 0
-                while not calls or time.perf_counter() - start < _TURN_SECONDS:
-                    runner(arrays, sizes)
-                    calls += 1
-                found.append((time.perf_counter() - start) / calls)
-        ratios = [statistics.median(a / b for a, b in zip(x, times[0], strict=True)) for x in times]
-        return ratios.index(min(ratios)) if min(ratios) < _MARGIN else 0
+    def choices(self) -> str:
+        return self._current.choices
+
+    def adopt(self, choices: str) -> bool:
+        given, model = Choices.from_json(choices), self._model
+        if given.target != str(model.target):
+            return False
+        # The model's own code is likely to be in the cache.
+        runner = model if not given.searched and choices == model.choices else self._with(given)
+        if runner.choices != given.to_json():
+            return False
+        self._current, self._pending = runner, 0
+        return True
+
+    def tune(self, arrays: Sequence[Array], sizes: Sizes, seconds: float) -> None:
+        def find() -> bytes:
+            build = partial(self._candidate, self._model.with_donations_copied(arrays), sizes)
+            with on_copies():
+                return search(build, self._model.target, seconds).to_json().encode()
+
+        found = cache.cached(self._key(sizes, seconds), find)
+        self._current, self._pending = self._with(Choices.from_json(found.decode())), 0
+
+    def _with(self, choices: Choices) -> CpuRunner:
+        return CpuRunner(self._model.program, self._model.target, choices)
+
+    def _key(self, sizes: Sizes, seconds: float) -> object:
+        scales = sorted((symbol.name, size.bit_length()) for symbol, size in sizes.items())
+        return "tuned", self._model.key, scales, float(seconds)
+
+    def _known(self, sizes: Sizes) -> CpuRunner:
+        """What a call would run, unless it must search first."""
+        if self._pending and (found := cache.stored(self._key(sizes, self._pending))):
+            self._current, self._pending = self._with(Choices.from_json(found.decode())), 0
+        return self._current
+
+    def _candidate(self, arrays: list[Array], sizes: Sizes, given: Choices | None) -> Candidate:
+        model = self._model
+        compilation = Compilation(model.program, model.target, given)
+
+        def timer(with_clocks: bool) -> Timer:
+            """The many schedules that lose stay out of the cache."""
+            library = native.load(machine_code(compilation, with_clocks), ["run", "measure"])
+            return partial(timed_call, model.call(library, sizes, workers=model.workers), arrays)
+
+        memory, threads = compilation.memory, model.target.threads
+        held = sum(memory.held(role, sizes, threads) for role in ("scratch", "workspace"))
+        return Candidate(compilation.chooser, compilation.steps, held, timer)

@@ -19,7 +19,7 @@ from tensorweld._core import dtypes
 from tensorweld._core.dtypes import Array
 from tensorweld._core.errors import DeviceError
 from tensorweld._loops.gpu.builder import Shader
-from tensorweld._schedule.launches import THREADS, Target
+from tensorweld._schedule.target import THREADS, GpuTarget
 
 _INTEGERS = (dtypes.int32, dtypes.uint32, dtypes.int64, dtypes.uint64)
 _ATOMICS = {(combine, x) for combine in ("add", "maximum", "minimum") for x in _INTEGERS}
@@ -151,7 +151,7 @@ class Cuda(Gpu):
             )
         self.largest_buffer = cuda.cuDeviceTotalMem(self._device) // 256 * 256
         self.has_tensor_cores = self.architecture >= _FIRST_WITH_TF32
-        target = Target(name, frozenset(), frozenset(_ATOMICS), True, True, True, _MOST_BUFFERS)
+        target = GpuTarget(name, frozenset(), frozenset(_ATOMICS), True, True, True, _MOST_BUFFERS)
         size = f"{self.largest_buffer / 2**30:.0f} GiB"
         super().__init__(target, f"{title}, sm_{self.architecture}, {size}")
         self._modules = weakref.WeakValueDictionary[str, _Module]()

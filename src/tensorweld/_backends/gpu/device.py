@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from tensorweld._core.dtypes import Array
 from tensorweld._core.errors import DeviceError
 from tensorweld._loops.gpu.builder import Shader
-from tensorweld._schedule.launches import Target
+from tensorweld._schedule.target import GpuTarget
 
 ALIGNMENT = 256  # the most that WebGPU may ask of a binding's offset
 _ALWAYS_KEPT = 256 << 20
@@ -60,7 +60,7 @@ class Gpu(ABC):
     largest_buffer: int  # in bytes
     has_tensor_cores = False
 
-    def __init__(self, target: Target, description: str) -> None:
+    def __init__(self, target: GpuTarget, description: str) -> None:
         self.name, self.target, self.description = target.name, target, description
         self._lock, self._process, self._depth = threading.RLock(), os.getpid(), 0
         self._released: deque[Block] = deque()  # finalisers add to it, and cannot take a lock

@@ -17,14 +17,18 @@ from tensorweld._backends.gpu.compile import Compilation, Layout
 from tensorweld._backends.gpu.device import ALIGNMENT, Dispatch, Gpu, Place, Recording
 from tensorweld._backends.gpu.on_host import without_host_part
 from tensorweld._backends.reference import evaluate
+from tensorweld._core import overwrites
 from tensorweld._core.caching import cached_property
 from tensorweld._core.dtypes import DType
 from tensorweld._core.errors import DeviceError
 from tensorweld._core.index import known
+from tensorweld._core.progress import working
 from tensorweld._graph.node import Sizes
 from tensorweld._graph.program import Program, Report, Runner
 from tensorweld._graph.walk import ordered
 from tensorweld._loops.gpu.builder import Shader
+from tensorweld._schedule.choices import Choices
+from tensorweld._schedule.report import describe_choices, describe_launch
 from tensorweld._stages.expression import Buffer
 from tensorweld._stages.normalise import normalise
 
@@ -39,6 +43,10 @@ class GpuRunner(Runner):
         self._host_inputs = {n: x for n, x in enumerate(program.inputs) if x in read}
         self._target = replace(gpu.target, tensor_cores=fast_math and gpu.has_tensor_cores)
         self._donated = {given for _, given in program.donations}
+        self._forget()
+
+    def _forget(self) -> None:
+        """Drop all that was made for a schedule."""
         self._layouts: dict[tuple[int, ...], Layout] = {}
         self._shaders: dict[DType, list[Shader]] = {}
         self._kernels: dict[DType, list[Any]] = {}
@@ -47,6 +55,17 @@ class GpuRunner(Runner):
     @cached_property
     def _compilation(self) -> Compilation:
         return Compilation(self._program, self._target)
+
+    def choices(self) -> str:
+        return self._compilation.chooser.choices.to_json()
+
+    def adopt(self, choices: str) -> bool:
+        given = Choices.from_json(choices)
+        compilation = Compilation(self._program, self._target, given)
+        if applies := compilation.chooser.choices.to_json() == given.to_json():
+            self._forget()
+            self._compilation = compilation
+        return applies
 
     @cached_property
     def _tables(self) -> list[DeviceArray]:
@@ -66,6 +85,8 @@ class GpuRunner(Runner):
 
             head, tail = gpu.recorded((self._name, key, *places.values()), record)
             size = ALIGNMENT * len(compilation.awaited)
+            if self._donated:
+                overwrites.begin()
             returned = gpu.run(head, tail, gpu.reserved("results", size), size)
         for n, buffer in enumerate(compilation.awaited):
             found = returned[ALIGNMENT * n :][: buffer.dtype.itemsize]
@@ -124,8 +145,9 @@ class GpuRunner(Runner):
         places = {x: Place(y.block, 0, room(y.shape, y.dtype)) for x, y in values.items()}
         results = gpu.reserved("results", ALIGNMENT * len(compilation.awaited))
         places |= {x: Place(results, ALIGNMENT * n, 8) for n, x in enumerate(compilation.awaited)}
-        slots = [gpu.reserved(n, size) for n, size in enumerate(layout.slots)]
-        places |= {x: Place(slots[n], 0, rooms[x]) for x, n in layout.slot_of.items()}
+        ranked = zip(layout.ranks, layout.memory.slots, strict=True)
+        slots = [gpu.reserved(rank, int(slot.bytes)) for rank, slot in ranked]
+        places |= {x: Place(slots[n], 0, rooms[x]) for x, n in layout.memory.slot_of.items()}
         if packed:
             block = gpu.upload(list(packed.values()), end)
             places |= {x: Place(block, start, rooms[x]) for x, (start, _) in packed.items()}
@@ -141,9 +163,10 @@ class GpuRunner(Runner):
     def _dispatches(
         self, layout: Layout, places: dict[Buffer, Place], sizes: Sizes
     ) -> list[Dispatch]:
-        shaders = self._shaders_for(layout.index_dtype)
-        if layout.index_dtype not in self._kernels:
-            self._kernels[layout.index_dtype] = self._gpu.load(shaders)
+        with working("compiling"):
+            shaders = self._shaders_for(layout.index_dtype)
+            if layout.index_dtype not in self._kernels:
+                self._kernels[layout.index_dtype] = self._gpu.load(shaders)
         given: Any = sizes
         return [
             Dispatch(
@@ -157,10 +180,11 @@ class GpuRunner(Runner):
     def report(self, sizes: Sizes) -> Report:
         compilation, layout = self._compilation, self._layout(sizes)[1]
         pairs = zip(compilation.launches, self._shaders_for(layout.index_dtype), strict=True)
-        kernels = [compilation.describe(x, self._gpu.source(code), sizes) for x, code in pairs]
-        scratch = {n for buffer, n in layout.slot_of.items() if buffer.role == "scratch"}
-        held = sum(layout.slots[n] for n in scratch)
-        return Report(tuple(kernels), held, sum(layout.slots) - held)
+        kernels = [
+            describe_launch(x, self._gpu.source(y), compilation.checks, sizes) for x, y in pairs
+        ]
+        held = (layout.memory.held(role, sizes) for role in ("scratch", "workspace"))
+        return Report(tuple(kernels), *held, choices=describe_choices(compilation.chooser))
 
     def profile(self, arrays: Sequence[Any], sizes: Sizes) -> list[float]:
         gpu, seconds = self._gpu, []

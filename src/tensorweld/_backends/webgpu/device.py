@@ -15,7 +15,7 @@ from tensorweld._core import dtypes
 from tensorweld._core.dtypes import Array
 from tensorweld._core.errors import DeviceError
 from tensorweld._loops.gpu.builder import Shader
-from tensorweld._schedule.launches import Target
+from tensorweld._schedule.target import GpuTarget
 
 _FEATURES = ("shader-int64", "shader-f64", "shader-float32-atomic", "shader-int64-atomic-all-ops")
 _BACKENDS = ("Metal", "Vulkan", "D3D12")
@@ -57,13 +57,13 @@ def _adapters() -> list[Any]:
     )
 
 
-def _target(name: str, features: Collection[str], most_buffers: int) -> Target:
+def _target(name: str, features: Collection[str], most_buffers: int) -> GpuTarget:
     integers, doubles, float_atomics, wide_atomics = (x in features for x in _FEATURES)
     lacking = [] if integers else [dtypes.int64, dtypes.uint64]
     lacking += [] if integers and doubles else [dtypes.float64]
     whole = [dtypes.int32, dtypes.uint32, *([dtypes.int64, dtypes.uint64] if wide_atomics else [])]
     atomics = {(combine, x) for combine in ("add", "maximum", "minimum") for x in whole}
-    return Target(
+    return GpuTarget(
         name,
         lacking=frozenset(lacking),
         atomics=frozenset(atomics | ({("add", dtypes.float32)} if float_atomics else set())),

@@ -9,7 +9,7 @@ from tensorweld._core import dtypes
 from tensorweld._core.dtypes import DType
 from tensorweld._loops.gpu.builder import Shader
 from tensorweld._loops.ir import Register
-from tensorweld._schedule.launches import THREADS
+from tensorweld._schedule.target import THREADS
 from tensorweld._stages.expression import Buffer
 
 # Zeros that a shader compiler cannot see. With one for all three, some pairs would cancel.

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tensorweld._core.index import Dim, Var, bounds, ceiling_divide, minimum
-from tensorweld._loops.cpu.values import Emitter, lane
+from tensorweld._loops.cpu.values import VectorEmitter, lane
 
 
 class Run(NamedTuple):
@@ -46,7 +46,7 @@ def runs(name: str, extent: Dim, lanes: int, copies: int, may_repeat: bool = Fal
     return [run for run in found if bounds(run.counter.extent)[1] > 0]
 
 
-def each_block(emitter: Emitter, found: list[Run], unrolled: int = 1) -> Iterator[list[Dim]]:
+def each_block(emitter: VectorEmitter, found: list[Run], unrolled: int = 1) -> Iterator[list[Dim]]:
     """Open each run's loop in turn, and give the positions of its block while it is open."""
     for counter, start, positions in found:
         if counter.extent == 1 and start == 0:

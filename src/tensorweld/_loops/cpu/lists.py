@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from tensorweld._core import dtypes
 from tensorweld._core.index import Dim, Var, bounds, ceiling_divide, ravel, variables
 from tensorweld._loops.cpu.blocks import each_block, runs
-from tensorweld._loops.cpu.values import Emitter, lanes_of
+from tensorweld._loops.cpu.values import VectorEmitter, lanes_of
 from tensorweld._loops.ir import Builder, Cell, Function, Register
 from tensorweld._schedule.steps import Listing, Sorting
 from tensorweld._stages.expression import Buffer, Rewriter
@@ -19,7 +19,7 @@ _WORD = 64  # keys that are looked through at once; the lists leave that much sl
 
 
 def generate_listing(listing: Listing) -> Function:
-    emitter = Emitter(Builder())
+    emitter = VectorEmitter(Builder())
     builder, stage, sorting = emitter.builder, listing.stage, listing.sorting
     count = builder.cell(builder.constant(0))
     columns = sorting.unsorted if sorting else [store.buffer for store in stage.stores]
@@ -48,7 +48,7 @@ def generate_listing(listing: Listing) -> Function:
 
 
 def _append(
-    emitter: Emitter,
+    emitter: VectorEmitter,
     stage: Stage,
     places: Sequence[Mapping[Var, Dim]],
     columns: Sequence[Buffer],
@@ -66,11 +66,11 @@ def _append(
         slots += lanes
     with builder.when((mask & mask + 1).differs(0)):
         kept = builder.cell(start)
-        with builder.loop(0, slots) as slot:
+        with _each_bit(mask) as slot:
             position = kept.get()
             for column in columns:
                 builder.store(column, position, builder.load(column, start + slot))
-            kept.set(position + (mask >> slot & 1))
+            kept.set(position + 1)
     count.set(start + builder.apply("count_bits", mask))
 
 
@@ -113,8 +113,16 @@ def _each_counted(builder: Builder, counts: Buffer, size: int) -> Iterator[Regis
         mask = builder.constant(0)
         for n in range(0, _WORD, _LANES):
             mask |= _mask(builder.load(counts, word * _WORD + n, _LANES).differs(0)) << n
-        left = builder.cell(mask)
-        with builder.loop(0, builder.apply("count_bits", mask)):
-            bits = left.get()
-            left.set(bits & bits - 1)
-            yield word * _WORD + builder.apply("count_bits", ~bits & bits - 1)
+        with _each_bit(mask) as place:
+            yield word * _WORD + place
+
+
+@contextmanager
+def _each_bit(mask: Register) -> Iterator[Register]:
+    """A loop over the places of the bits that are set, from the lowest."""
+    builder = mask.builder
+    left = builder.cell(mask)
+    with builder.loop(0, builder.apply("count_bits", mask)):
+        bits = left.get()
+        left.set(bits & bits - 1)
+        yield builder.apply("count_bits", ~bits & bits - 1)

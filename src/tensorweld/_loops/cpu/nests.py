@@ -7,20 +7,24 @@ that the block covers. Expressions are interned, so the copies share their commo
 from __future__ import annotations
 
 import itertools
+import math
 from contextlib import nullcontext
 from typing import Any
 
-from tensorweld._core.index import Dim, Var
+from tensorweld._core import dtypes
+from tensorweld._core.index import Dim, Var, bounds, product
 from tensorweld._loops.cpu.blocks import each_block, runs
 from tensorweld._loops.cpu.sums import Summer
-from tensorweld._loops.cpu.values import Computed, Emitter, lane
+from tensorweld._loops.cpu.values import Computed, VectorEmitter, lane
 from tensorweld._loops.ir import Builder, Cell, Function
-from tensorweld._schedule.steps import Nest
+from tensorweld._schedule.steps import FRAME, HEED, THREAD, Nest
 from tensorweld._stages.expression import TRUE, Load, Rewriter, lookups
+
+_LONG_TERMS = 1 << 19  # take at least ten microseconds, a thousand times as long as asking does
 
 
 def generate_nest(nest: Nest) -> Function:
-    emitter = Emitter(Builder())
+    emitter = VectorEmitter(Builder())
 
     def descend(depth: int, places: dict[Var, list[Dim]]) -> None:
         if depth == len(nest.loops):
@@ -30,24 +34,48 @@ def generate_nest(nest: Nest) -> Function:
         extent = Rewriter({outer: at[0] for outer, at in places.items()}).dim(axis.extent)
         found = runs(axis.name, extent, lanes, copies, _may_repeat(nest, lanes))
         for positions in each_block(emitter, found):
-            for load in (x for x in nest.prefetches if axis in x.variables):
-                emitter.prefetch(load.buffer, Rewriter({axis: positions[0]}).dim(load.offset))
+            _heed_if_long(emitter, nest, depth)
+            _prefetch(emitter, nest, places | {axis: positions})
             descend(depth + 1, places | {axis: positions})
 
     descend(0, {})
     return emitter.builder.function
 
 
+def _prefetch(emitter: VectorEmitter, nest: Nest, places: dict[Var, list[Dim]]) -> None:
+    """Those whose innermost loop is the last of `places`, from where the block begins."""
+    inner = [loop.axis for loop in nest.loops[len(places) :]]
+    for load in nest.prefetches:
+        if nest.loops[len(places) - 1].axis in load.variables and load.variables.isdisjoint(inner):
+            offset = Rewriter({axis: at[0] for axis, at in places.items()}).dim(load.offset)
+            emitter.prefetch(load.buffer, offset)
+
+
+def _heed_if_long(emitter: VectorEmitter, nest: Nest, depth: int) -> None:
+    """Begin a long iteration of the loop at `depth` by asking whether the call is to stop."""
+    inner = [loop.axis.extent for loop in nest.loops[depth + 1 :]]
+    sums = [product(axis.extent for axis in total.axes) for total in nest.stage.reductions]
+    terms = product([*inner, sum(sums) if sums else 1, *(x.block for x in nest.loops[: depth + 1])])
+    if lookups(terms) or bounds(terms)[1] < _LONG_TERMS:  # a list is no longer than its tile
+        return
+    builder = emitter.builder
+    with builder.when(emitter.dim(terms) >= _LONG_TERMS):
+        operands = map(builder.argument, (FRAME, THREAD, HEED))
+        stop = builder.emit("call", dtypes.int64, 1, *operands, detail=(None, 1))
+        with builder.when(stop.differs(0)):
+            builder.effect("return", stop)
+
+
 def _may_repeat(nest: Nest, lanes: int) -> bool:
     """Whether one block can cover a position twice. With reductions, it loads before it stores."""
     stage = nest.stage
-    if nest.joins_copies or any(store.combine for store in stage.stores):
+    if nest.summing.joins or any(store.combine for store in stage.stores):
         return False
     rereads = not stage.written.isdisjoint(load.buffer for load in stage.loads)
     return bool(stage.reductions) or (lanes > 1 and not rereads)
 
 
-def _block(emitter: Emitter, nest: Nest, places: dict[Var, list[Dim]]) -> None:
+def _block(emitter: VectorEmitter, nest: Nest, places: dict[Var, list[Dim]]) -> None:
     # The axis with the fewest copies varies fastest, so that few loaded operands stay alive.
     axes = sorted(places, key=lambda axis: -len(places[axis]))
     copies: list[dict[Any, Any]] = [
@@ -56,7 +84,7 @@ def _block(emitter: Emitter, nest: Nest, places: dict[Var, list[Dim]]) -> None:
     guard = Rewriter(copies[0]).value(nest.stage.stores[0].guard)
     with nullcontext() if guard is TRUE else emitter.builder.when(emitter.value(guard)):
         _add_sums(emitter, nest, copies)
-        if nest.joins_copies and len(copies) > 1:
+        if nest.summing.joins and len(copies) > 1:
             copies = [_joined(emitter, nest, copies, axes[0])]
         if not nest.stage.reductions and sum(loop.block > 1 for loop in nest.loops) > 1:
             written = nest.stage.written
@@ -83,7 +111,7 @@ def _is_scatter(nest: Nest) -> bool:
 
 
 def _joined(
-    emitter: Emitter, nest: Nest, copies: list[dict[Any, Any]], axis: Var
+    emitter: VectorEmitter, nest: Nest, copies: list[dict[Any, Any]], axis: Var
 ) -> dict[Any, Any]:
     """One copy whose lanes are the `copies`, which follow each other along `axis`."""
     joined = copies[0] | {axis: copies[0][axis] + lane(len(copies))}
@@ -92,17 +120,20 @@ def _joined(
     return joined
 
 
-def _add_sums(emitter: Emitter, nest: Nest, copies: list[dict[Any, Any]]) -> None:
+def _add_sums(emitter: VectorEmitter, nest: Nest, copies: list[dict[Any, Any]]) -> None:
     """Emit each reduction in turn, and tell every copy which register holds its result."""
     first, reductions = Rewriter(copies[0]), nest.stage.reductions
     cells: list[list[Cell]] = []
+    summing = nest.summing
+    if len(copies) < math.prod(loop.copies for loop in nest.loops):  # an axis's end is soon done
+        summing = summing._replace(unrolled=1)
     for total in reductions:
         summed = [Var(axis.name, first.dim(axis.extent)) for axis in total.axes]
         renamed = {old: new.index for old, new in zip(total.axes, summed, strict=True)}
         terms = [Rewriter(copy | renamed).value(total.body) for copy in copies]
         distinct = list(dict.fromkeys(terms))
-        summer = Summer(emitter, total.combine, nest.sum_lanes, nest.sum_copies)
-        crowds = total is not reductions[-1] and len(distinct) > 4
+        summer = Summer(emitter, total.combine, summing, nest.stage.in_order)
+        crowds = summing.spills and total is not reductions[-1]
         results = [emitter.builder.cell(x, crowds) for x in summer.totals(summed, distinct)]
         cells.append([results[distinct.index(term)] for term in terms])
     for total, held in zip(reductions, cells, strict=True):

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensorweld._loops.ir import Register
-from tensorweld._schedule.policy.costs import SQUARE
+from tensorweld._schedule.access import SQUARE
 from tensorweld._stages.expression import Buffer
 
 

@@ -10,25 +10,27 @@ from tensorweld._core import dtypes
 from tensorweld._core.index import Dim, Var, bounds, ceiling_divide, minimum, variables
 from tensorweld._loops.arithmetic import compute
 from tensorweld._loops.cpu.blocks import each_block, runs
-from tensorweld._loops.cpu.values import Emitter, lanes_of
+from tensorweld._loops.cpu.values import VectorEmitter, lanes_of
 from tensorweld._loops.ir import Cell, Register
-from tensorweld._stages.expression import Load, Lookup, Rewriter, Value, identity, lookups, walk
+from tensorweld._schedule.steps import Summing
+from tensorweld._stages.expression import Rewriter, Value, identity, lookups
 
 # A float32 total takes this many terms before it is added to a float64 one, so that the error of
 # a sum does not grow with its length. Products have more registers to empty, and do so less often.
-# Up to twice `_TERMS` are added in one go, on which recomputed squares rely for equal bits.
 _TERMS, _PRODUCT_TERMS = 128, 1024
+_FEW_SUMS = 8  # in a block that is not a product's
 
 
 @dataclass(frozen=True)
 class Summer:
-    emitter: Emitter
+    emitter: VectorEmitter
     combine: str
-    lanes: int  # along the last axis of the reduction
-    copies: int
+    how: Summing
+    in_order: bool  # then the block must not decide where the sum is cut into parts
 
     def totals(self, axes: Sequence[Var], terms: Sequence[Value]) -> list[Register]:
-        most = (_TERMS if len(terms) <= 8 else _PRODUCT_TERMS) * self.lanes * self.copies
+        few = self.in_order or len(terms) <= _FEW_SUMS
+        most = (_TERMS if few else _PRODUCT_TERMS) * self.how.lanes * self.how.copies
         counts = [bounds(axis.extent)[1] for axis in axes]
         drifts = self.combine == "add" and terms[0].dtype == dtypes.float32
         if drifts and math.prod(counts) > 2 * most and not any(lookups(a.extent) for a in axes):
@@ -52,13 +54,10 @@ class Summer:
         return [cell.get().to(dtypes.float32) for cell in cells]
 
     def _at_once(self, axes: Sequence[Var], terms: Sequence[Value]) -> list[Register]:
-        emitter, last = self.emitter, axes[-1]
-        inner = runs(last.name, last.extent, self.lanes, self.copies)
-        # A short innermost loop, such as across a convolution's window, is written out.
-        short = (
-            len(axes) > 1 and self.lanes == 1 and isinstance(last.extent, int) and last.extent < 8
-        )
-        unrolled = _unrolled(last, terms) if self.lanes == 1 else 1
+        emitter, how, last = self.emitter, self.how, axes[-1]
+        inner = runs(last.name, last.extent, how.lanes, how.copies)
+        fixed = len(axes) > 1 and how.lanes == 1 and isinstance(last.extent, int)
+        short = fixed and last.high < how.written_out
         start = emitter.value(identity(self.combine, terms[0].dtype))
         kinds = dict.fromkeys(kind for run in inner for kind in _kinds(run.positions))
         cells: list[dict[tuple[int, int], Cell]] = [
@@ -73,7 +72,7 @@ class Summer:
                     descend(depth + 1, places | {axis: position})
                 return
             written_out: Iterator[list[Dim]] = ([n] for n in range(last.high + 1))
-            for positions in written_out if short else each_block(emitter, inner, unrolled):
+            for positions in written_out if short else each_block(emitter, inner, how.unrolled):
                 for kind, position in zip(_kinds(positions), positions, strict=True):
                     rewriter = Rewriter(places | {axis: position})
                     for own, term in zip(cells, terms, strict=True):
@@ -88,7 +87,7 @@ class Summer:
 
     def _joined(self, parts: list[Register]) -> Register:
         """Combine partial totals pairwise, and their lanes too if those run along the sum."""
-        while len(parts) > 1 or (self.lanes > 1 and parts[0].lanes > 1):
+        while len(parts) > 1 or (self.how.lanes > 1 and parts[0].lanes > 1):
             parts.sort(key=lambda part: -part.lanes)
             first = parts.pop(0)
             if parts and parts[0].lanes == first.lanes:
@@ -97,20 +96,6 @@ class Summer:
                 half = 1 << (first.lanes - 1).bit_length() - 1
                 parts += [first.shuffled(range(half)), first.shuffled(range(half, first.lanes))]
         return parts[0]
-
-
-def _unrolled(axis: Var, terms: Sequence[Value]) -> int:
-    """A product's loop keeps a core so busy that even its counting is worth saving."""
-    if len(terms) < 8 or axis.high < 7:
-        return 1
-    items = walk(terms)
-    if len(items) > 3 * len(terms) or any(isinstance(item, Lookup) for item in items):
-        return 1
-    loads = [item for item in items if isinstance(item, Load)]
-    # Steps that share loads, as along a convolution's window, would run out of registers.
-    following = Rewriter({axis: axis.index + 1})
-    sliding = not set(loads).isdisjoint(following.value(x) for x in loads if axis in x.variables)
-    return 1 if sliding else 4
 
 
 def _kinds(positions: Sequence[Dim]) -> list[tuple[int, int]]:

@@ -3,41 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import reduce
 
 from tensorweld._core import dtypes
 from tensorweld._core.dtypes import DType
-from tensorweld._core.index import (
-    Atom,
-    Binary,
-    Dim,
-    Least,
-    Product,
-    Quotient,
-    Var,
-    bounds,
-    constant_of,
-    maximum,
-    terms_of,
-    variables,
-)
-from tensorweld._loops.arithmetic import compute
+from tensorweld._core.index import Atom, Dim, Var, bounds, constant_of, variables
 from tensorweld._loops.cpu import shuffles
-from tensorweld._loops.ir import Builder, Register
-from tensorweld._schedule.policy.costs import SQUARE, is_dense, lane_distances
-from tensorweld._schedule.steps import CACHE_LINE
-from tensorweld._stages.expression import (
-    Apply,
-    Buffer,
-    Holds,
-    Load,
-    Lookup,
-    Number,
-    Rewriter,
-    Value,
-    lookups,
-    walk,
-)
+from tensorweld._loops.emitter import Emitter
+from tensorweld._loops.ir import Register
+from tensorweld._schedule.access import SQUARE, is_dense, lane_distances
+from tensorweld._schedule.target import CACHE_LINE
+from tensorweld._stages.expression import Buffer, Load, Rewriter, Value, lookups
 from tensorweld._stages.stage import Store, stride
 
 
@@ -65,39 +40,24 @@ class Computed(Value):
         self.register, self.dtype, self.dims = register, register.dtype, (lane(register.lanes),)
 
 
-class Emitter:
-    """Loop variables must be put in `builder.known`. Symbols that are not become arguments."""
-
-    def __init__(self, builder: Builder) -> None:
-        self.builder = builder
-
-    def value(self, value: Value) -> Register:
-        known = self.builder.known
-        for item in walk([value], known):
-            known[item] = self._lookup(item) if isinstance(item, Lookup) else self._value(item)
-        return known[value]
-
+class VectorEmitter(Emitter):
     def _value(self, value: Value) -> Register:
-        if isinstance(value, Number):
-            return self.builder.pure("constant", value.dtype, 1, detail=value.bits)
-        if isinstance(value, Computed):
-            return value.register
-        if isinstance(value, Load):
-            return self._load(value.buffer, value.offset)
-        if isinstance(value, Apply):
-            return compute(
-                value.name, value.dtype, *(self.builder.known[x] for x in value.operands)
-            )
-        position = self.dim(value.dims[0])
-        return position >= 0 if isinstance(value, Holds) else position.to(dtypes.int64)
+        return value.register if isinstance(value, Computed) else super()._value(value)
 
-    def combined(self, combine: str, total: Register, term: Value) -> Register:
-        fusable = (
-            isinstance(term, Apply) and term.name == "multiply" and dtypes.is_float(term.dtype)
-        )
-        if combine == "add" and fusable:
-            return self.builder.apply("fma", *map(self.value, term.operands), total)
-        return compute(combine, total.dtype, self.value(term), total)
+    def _variable(self, atom: Atom) -> Register:
+        if not isinstance(atom, Lane):
+            return super()._variable(atom)
+        counts = [self.builder.constant(n, dtypes.int32) for n in range(atom.high + 1)]
+        return self.builder.assemble(counts)
+
+    def _index_dtype(self, *dims: Dim) -> DType:
+        """Scalars are int64. Vectors are int32 where that is enough, since it halves the work."""
+        in_vectors = any(lane_in(variables(dim)) for dim in dims)
+        return self._narrowest(*dims) if in_vectors else dtypes.int64
+
+    def _narrowest(self, *dims: Dim) -> DType:
+        small = all(low >= -(2**31) and high < 2**31 for low, high in map(bounds, dims))
+        return dtypes.int32 if small else dtypes.int64
 
     def store(self, *stores: Store) -> None:
         """Make stores to separate places, after all their loads. The caller sees to guards."""
@@ -159,74 +119,11 @@ class Emitter:
             for x in lookups(offset)
             if x.ahead and isinstance(x.value, Load)
         }
-        along, size = lane_in(variables(offset)), buffer.dtype.itemsize
+        size = buffer.dtype.itemsize
         if later and constant_of(offset) * size % CACHE_LINE < lanes_of(variables(offset)) * size:
-            self.prefetch(buffer, Rewriter(later | ({along: 0} if along else {})).dim(offset))
+            self.prefetch(buffer, Rewriter(later).dim(offset))
 
     def prefetch(self, buffer: Buffer, offset: Dim) -> None:
-        self.builder.effect("prefetch", self.dim(offset), detail=self.builder.use(buffer))
-
-    def dim(self, dim: Dim) -> Register:
-        """Scalars are int64. Vectors are int32 where that is enough, since it halves the work."""
-        dtype = _index_dtype(dim)
-        parts = [self._atom(atom).to(dtype) * n for atom, n in terms_of(dim)]
-        if constant_of(dim) or not parts:
-            parts.append(self.builder.constant(constant_of(dim), dtype))
-        return reduce(Register.__add__, parts)
-
-    def _atom(self, atom: Atom) -> Register:
-        builder = self.builder
-        if atom in builder.known:
-            return builder.known[atom]
-        if isinstance(atom, Lookup):
-            self.value(atom.value)
-            result = self._lookup(atom)
-        elif isinstance(atom, Lane):
-            result = builder.assemble(
-                [builder.constant(n, dtypes.int32) for n in range(atom.high + 1)]
-            )
-        elif isinstance(atom, Product):
-            result = reduce(
-                Register.__mul__, (self._atom(x).to(dtypes.int64) for x in atom.factors)
-            )
-        elif isinstance(atom, Binary):
-            result = self._binary(atom)
-        else:
-            assert not isinstance(atom, Var), f"{atom} is used outside its loop"
-            result = builder.argument(atom)
-        builder.known[atom] = result
-        return result
-
-    def _binary(self, atom: Binary) -> Register:
-        right_dim = atom.right if isinstance(atom, Least) else maximum(atom.right, 1)
-        narrow = lane_in(atom.variables) and _is_small(atom.left) and _is_small(right_dim)
-        dtype = dtypes.int32 if narrow else dtypes.int64
-        left, right = self.dim(atom.left).to(dtype), self.dim(right_dim).to(dtype)
-        if isinstance(atom, Least):
-            return (left < right).choose(left, right)
-        if bounds(atom.left)[0] < 0:
-            return compute(
-                "floor_divide" if isinstance(atom, Quotient) else "remainder", dtype, left, right
-            )
-        unsigned = dtypes.unsigned_like(dtype)
-        opcode = "quotient" if isinstance(atom, Quotient) else "modulo"
-        return self.builder.apply(opcode, left.bits_as(unsigned), right.bits_as(unsigned)).bits_as(
-            dtype
-        )
-
-    def _lookup(self, lookup: Lookup) -> Register:
-        value = self.builder.known[lookup.value]
-        if lookup.listed:
-            return value.bits_as(dtypes.uint32).to(dtypes.int64)
-        narrow = value.dtype.itemsize <= 4 and _is_small(lookup.size)
-        unsigned = dtypes.uint32 if narrow else dtypes.uint64
-        value, last = value.to(unsigned), self.dim(maximum(lookup.size - 1, 0)).to(unsigned)
-        return (value < last).choose(value, last).to(_index_dtype(lookup.index))
-
-
-def _is_small(dim: Dim) -> bool:
-    return bounds(dim)[0] >= -(2**31) and bounds(dim)[1] < 2**31
-
-
-def _index_dtype(dim: Dim) -> DType:
-    return dtypes.int32 if lane_in(variables(dim)) and _is_small(dim) else dtypes.int64
+        """The line of a vector's first lane."""
+        first = Rewriter({lane_in(variables(offset)): 0}).dim(offset)
+        self.builder.effect("prefetch", self.dim(first), detail=self.builder.use(buffer))

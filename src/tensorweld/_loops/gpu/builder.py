@@ -24,7 +24,7 @@ from tensorweld._core.errors import DTypeError
 from tensorweld._loops.arithmetic import compute
 from tensorweld._loops.gpu import maths
 from tensorweld._loops.ir import Builder, Function, Register
-from tensorweld._schedule.launches import Target
+from tensorweld._schedule.target import GpuTarget
 from tensorweld._stages.expression import Buffer
 
 
@@ -41,7 +41,7 @@ class Shader(Function):
 class ThreadBuilder(Builder):
     function: Shader
 
-    def __init__(self, target: Target, index: DType) -> None:
+    def __init__(self, target: GpuTarget, index: DType) -> None:
         super().__init__()
         self.target, self.index = target, index
         self.function = Shader(body=self.function.body, index=index)
@@ -138,7 +138,7 @@ class ThreadBuilder(Builder):
         return place, rest.to(uint32) * (8 * size)
 
 
-def require(target: Target, dtype: DType) -> None:
+def require(target: GpuTarget, dtype: DType) -> None:
     if dtype in target.lacking:
         raise DTypeError(
             f"{target.name} has no {dtype}; convert the tensors to {dtype.name[:-2]}32 "

@@ -9,9 +9,11 @@ from functools import reduce
 
 from tensorweld._core.index import Var
 from tensorweld._loops.arithmetic import compute
-from tensorweld._loops.gpu.values import ThreadEmitter, least
+from tensorweld._loops.emitter import least
+from tensorweld._loops.gpu.values import ThreadEmitter
 from tensorweld._loops.ir import Register
-from tensorweld._schedule.launches import THREADS, Grid, count
+from tensorweld._schedule.launches import Grid, count
+from tensorweld._schedule.target import THREADS
 from tensorweld._stages.expression import Reduce, identity
 
 _RADIX = 8  # partial sums that a thread joins between two barriers

@@ -25,14 +25,14 @@ from tensorweld._loops.maths.parts import (
     polynomial,
     with_sign_of,
 )
-from tensorweld._schedule.launches import Target
+from tensorweld._schedule.target import GpuTarget
 
 Function = Callable[..., Register]
 _PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494459")
 _exp, _log, _log1p = (FUNCTIONS[name] for name in ("exp", "log", "log1p"))
 
 
-def of(name: str, target: Target) -> Function | None:
+def of(name: str, target: GpuTarget) -> Function | None:
     """The function of that name, where a GPU's differs from the CPU's."""
     if name not in FUNCTIONS or (name == "sigmoid" and not target.maths_library):
         return None

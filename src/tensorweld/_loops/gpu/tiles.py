@@ -7,14 +7,13 @@ from collections.abc import Sequence
 
 from tensorweld._core import dtypes
 from tensorweld._core.index import Var
-from tensorweld._loops.gpu.values import ThreadEmitter, least
+from tensorweld._loops.emitter import least
+from tensorweld._loops.gpu.values import ThreadEmitter
 from tensorweld._loops.ir import Cell, Register
-from tensorweld._schedule.launches import THREADS, Tiles, count
-from tensorweld._schedule.policy.gpu import factors, scattered_loads
+from tensorweld._schedule.apply.gpu.mapping import PADDING, SIDE, factors, scattered_loads
+from tensorweld._schedule.launches import Tiles, count
+from tensorweld._schedule.target import THREADS, WARP
 from tensorweld._stages.expression import Buffer, Reduce, Value
-
-_SIDE = 16  # without tensor cores, the threads form a square
-_PADDING = 4  # so that the terms of one row fall in different banks
 
 
 def generate_tiles(emitter: ThreadEmitter, tiles: Tiles) -> None:
@@ -36,15 +35,15 @@ class _Tile:
 
     def _squares(self) -> tuple[list[Register], list[Register]]:
         """This thread's rows and columns of the tile. Neighbours get neighbouring columns."""
-        y, x = self.builder.split(self.builder.thread, _SIDE)
-        each = self.tiles.height // _SIDE
+        y, x = self.builder.split(self.builder.thread, SIDE)
+        each = self.tiles.height // SIDE
         rows = [y * each + n for n in range(each)]
-        return rows, [x + n for n in range(0, self.tiles.width, _SIDE)]
+        return rows, [x + n for n in range(0, self.tiles.width, SIDE)]
 
     def _fragments(self) -> tuple[list[Register], list[Register]]:
         """The same as `mma` deals them out, with the warps four down and two across."""
         builder, height, width = self.builder, self.tiles.height // 4, self.tiles.width // 2
-        warp, lane = builder.split(builder.thread, 32)
+        warp, lane = builder.split(builder.thread, WARP)
         (y, x), (quad, self.member) = builder.split(warp, 2), builder.split(lane, 4)
         self.fed = [x * width + quad + n for n in range(0, width, 8)]  # columns that it loads
         columns = [x * width + self.member * 2 + n + m for n in range(0, width, 8) for m in (0, 1)]
@@ -84,7 +83,7 @@ class _Tile:
         """Workgroup memory with `depth` terms of `value`, and zeros beyond the edges."""
         emitter, builder, tiles = self.emitter, self.builder, self.tiles
         size, corner = (tiles.height, self.top) if name == "left" else (tiles.width, self.left)
-        memory = builder.shared(name, value.dtype, tiles.depth * (size + _PADDING))
+        memory = builder.shared(name, value.dtype, tiles.depth * (size + PADDING))
         along_terms = scattered_loads([value], summed[-1]) < scattered_loads([value], axes[-1])
         length, terms = emitter.dim(count(axes)), emitter.dim(count(summed))
         for first in range(0, size * tiles.depth, THREADS):
@@ -95,7 +94,7 @@ class _Tile:
                 emitter.place(axes, corner + place)
                 emitter.place(summed, start + term)
                 element.set(emitter.value(value))
-            builder.store(memory, term * (size + _PADDING) + place, element.get())
+            builder.store(memory, term * (size + PADDING) + place, element.get())
         return memory
 
     def _read(self, memory: Buffer, term: Register, places: list[Register]) -> list[Register]:

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
 
-from tensorweld._core.index import Dim, Var, product, terms_of, variables
+from tensorweld._core.index import Dim, Var, product, ravel, terms_of, variables
+from tensorweld._schedule.choices import Spelling
+from tensorweld._schedule.chooser import Chooser, Question
+from tensorweld._stages.canonical import form
 from tensorweld._stages.expression import (
     TRUE,
     Apply,
+    Buffer,
+    Load,
     Reduce,
     Rewriter,
     Value,
@@ -20,7 +25,7 @@ from tensorweld._stages.expression import (
 )
 from tensorweld._stages.stage import Stage, Store
 
-_TINY = 4
+_MOST_SPELLED = 32  # terms; any sum this short is added one term after another in a loop too
 
 
 def summed_in_registers(stage: Stage) -> Stage:
@@ -42,27 +47,63 @@ def summed_in_registers(stage: Stage) -> Stage:
     return replace(stage, axes=tuple(a for a in stage.axes if a in used), stores=(total,))
 
 
-def written_out(stage: Stage) -> Stage:
+def accumulated(stage: Stage, total: Reduce) -> tuple[Stage, Stage, Stage]:
+    """A stage that clears memory for `total`, one that adds its terms there, and the rest."""
+    axes = tuple(axis for axis in stage.axes if axis in total.variables)
+    room = room_for("total", total, axes)
+    start = Store(room.buffer, room.offset, identity(total.combine, total.dtype))
+    term = replace(start, value=total.body, combine=total.combine)
+    adding = Stage(stage.name, (*axes, *total.axes), (term,))
+    return Stage("fill", axes, (start,)), adding, stage.rewritten(Rewriter({total: room}))
+
+
+def room_for(name: str, value: Value, axes: Sequence[Var]) -> Load:
+    """An element of a new buffer for each setting of `axes`."""
+    shape = tuple(axis.extent for axis in axes)
+    offset = ravel([axis.index for axis in axes], shape)
+    return Load(Buffer(name, value.dtype, shape, "scratch"), offset)
+
+
+@dataclass(frozen=True, eq=False)
+class SpellingQuestion(Question[Spelling]):
+    kind = Spelling
+
+    stage: Stage
+
+    @property
+    def key(self) -> Hashable:
+        return form(self.stage)
+
+    @property
+    def subject(self) -> str:
+        return self.stage.name
+
+    @property
+    def options(self) -> dict[int, int]:
+        """The terms of each reduction that can be written out. Products would lose their fusing."""
+        found = {}
+        for number, total in enumerate(self.stage.reductions):
+            count = product(axis.extent for axis in total.axes)
+            multiplies = isinstance(total.body, Apply) and total.body.name == "multiply"
+            if isinstance(count, int) and count <= _MOST_SPELLED and not multiplies:
+                found[number] = count
+        return found
+
+    def allows(self, choice: Spelling) -> bool:
+        return set(choice.totals) <= set(self.options)
+
+
+def written_out(stage: Stage, chooser: Chooser) -> Stage:
     """Replace the loops of tiny reductions, such as over a pooling window, by their terms."""
-
-    def spelled(value: Value) -> Value:
-        if not isinstance(value, Reduce) or not _is_tiny(value):
-            return value
-        result = identity(value.combine, value.dtype)
-        for index in itertools.product(*(range(axis.high + 1) for axis in value.axes)):
-            term = Rewriter(dict(zip(value.axes, index, strict=True))).value(value.body)
-            result = apply(value.combine, value.dtype, term, result)
-        return result
-
-    tiny = any(map(_is_tiny, stage.reductions))
-    return stage.rewritten(Rewriter({}, spelled)) if tiny else stage
-
-
-def _is_tiny(total: Reduce) -> bool:
-    count = product(axis.extent for axis in total.axes)
-    # A product keeps its loop, and with it multiply-adds and blocks in two directions.
-    multiplies = isinstance(total.body, Apply) and total.body.name == "multiply"
-    return isinstance(count, int) and count <= _TINY and not multiplies
+    question, changes = SpellingQuestion(stage), {}
+    for number in chooser.ask(question).totals if question.options else ():
+        total = stage.reductions[number]
+        result = identity(total.combine, total.dtype)
+        for index in itertools.product(*(range(axis.high + 1) for axis in total.axes)):
+            term = Rewriter(dict(zip(total.axes, index, strict=True))).value(total.body)
+            result = apply(total.combine, total.dtype, term, result)
+        changes[total] = result
+    return stage.rewritten(Rewriter(changes)) if changes else stage
 
 
 def collapsed(stage: Stage) -> Stage:
@@ -70,8 +111,10 @@ def collapsed(stage: Stage) -> Stage:
     dims = [dim for item in stage.items if isinstance(item, Value) for dim in item.dims]
     dims += [*(store.offset for store in stage.stores), *(axis.extent for axis in stage.axes)]
     axes, changes = _joined(stage.axes, dims)
-    if changes or any(len(total.axes) > 1 for total in stage.reductions):
-        return stage.rewritten(Rewriter(changes, _collapsed_sum), axes)
+    # Whether a sum's axes join depends on the layout, and decides where it is cut into parts.
+    joins_sums = not stage.in_order and any(len(total.axes) > 1 for total in stage.reductions)
+    if changes or joins_sums:
+        return stage.rewritten(Rewriter(changes, _collapsed_sum if joins_sums else None), axes)
     return stage
 
 

@@ -8,14 +8,17 @@ rows that pick the same weights into an ordinary matrix product.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Hashable, Iterator, Sequence, Set
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from tensorweld._core import dtypes
 from tensorweld._core.index import Dim, Var, bounds, product, ravel, variables
-from tensorweld._schedule.policy.costs import body_of, footprint, iterations, range_of
-from tensorweld._schedule.steps import Listing, Sorting, Target
+from tensorweld._schedule.access import loads_in, range_of
+from tensorweld._schedule.choices import Slots, Sort
+from tensorweld._schedule.chooser import Chooser, Question
+from tensorweld._schedule.steps import LIST_SLACK, Listing, Sorting
+from tensorweld._stages.canonical import form
 from tensorweld._stages.expression import (
     TRUE,
     Apply,
@@ -33,132 +36,179 @@ from tensorweld._stages.expression import (
 )
 from tensorweld._stages.stage import Stage, Store, axes_over
 
-_AHEAD = 32  # entries between a prefetch and its use
-_GROUPS_AHEAD = 12
-_SLACK = 64  # lets prefetches and whole vectors run past a list's end
-_MOST_ENTRIES = 2**24
+_MOST_ENTRIES = 2**24  # that a list can hold
+_MOST_IDS = 2**31  # lists hold int32
+
+
+class Entries(NamedTuple):
+    """Iterations that could be listed: those of `axes` in which `guard` holds."""
+
+    axes: list[Var]
+    guard: Value
+    picks: list[Lookup]
+    others: list[Var]  # the stage's axes along which the ids stay the same
+    total: Reduce | None  # the reduction that reads by those ids; a scatter has none
+
+
+@dataclass(frozen=True, eq=False)
+class _ListQuestion:
+    stage: Stage
+    options: list[Entries]
+    readers: int  # how many tasks would share each list
+
+    @property
+    def key(self) -> Hashable:
+        return form(self.stage), self.readers
+
+    @property
+    def subject(self) -> str:
+        return self.stage.name
+
+
+class SortQuestion(_ListQuestion, Question[Sort]):
+    kind = Sort
+
+    def allows(self, choice: Sort) -> bool:
+        return choice.pick in (None, *range(len(self.options))) and 0 <= choice.ahead < LIST_SLACK
+
+
+class SlotsQuestion(_ListQuestion, Question[Slots]):
+    kind = Slots
+
+    def allows(self, choice: Slots) -> bool:
+        near = all(ahead is None or 0 <= ahead < LIST_SLACK for ahead in choice.ahead)
+        return near and len(choice.ahead) == len(self.options)
+
+
+def _scattered(stage: Stage) -> Entries | None:
+    store = stage.stores[0]
+    picks = lookups(store.offset)
+    if len(stage.stores) > 1 or not store.combine or stage.reductions or len(picks) != 1:
+        return None
+    used = store.guard.variables | picks[0].variables
+    axes = [axis for axis in stage.axes if axis in used]
+    others = [axis for axis in stage.axes if axis not in used]
+    found = Entries(axes, store.guard, picks, others, None)
+    return found if axes and _listable(found) else None
+
+
+def _sortable(stage: Stage) -> Iterator[Entries]:
+    """A scatter's entries, or the rows of a product that each pick a matrix."""
+    if entries := _scattered(stage):
+        direct = Rewriter({entries.picks[0]: 0}).dim(stage.stores[0].offset)
+        if variables(direct).isdisjoint(entries.axes):
+            yield entries
+    if not all(store.is_plain for store in stage.stores):
+        return
+    for total in stage.reductions:
+        for load in loads_in(total):
+            for pick in lookups(load.offset):
+                rows = [axis for axis in stage.axes if axis in pick.variables]
+                others = [axis for axis in stage.axes if axis not in rows]
+                rest = variables(Rewriter({pick: 0}).dim(load.offset))
+                found = Entries(rows, TRUE, [pick], others, total)
+                shared = pick.variables.isdisjoint(total.axes) and rest.isdisjoint(rows)
+                if rows and shared and _listable(found):
+                    yield found
+
+
+def _compactable(stage: Stage) -> Iterator[Entries]:
+    """The loops over a row's slots, which is the last of the `axes`."""
+    if (entries := _scattered(stage)) and len(entries.axes) > 1:
+        yield entries
+    # Leaving out a term's test lets its product fuse, which a stage `in_order` may not.
+    for total in [] if stage.in_order else stage.reductions:
+        guard, slot = _guard_of(total)[0], total.axes[0]
+        picks = [x for y in loads_in(total) for x in lookups(y.offset) if slot in x.variables]
+        used = guard.variables.union(*(pick.variables for pick in picks))
+        rows = [axis for axis in stage.axes if axis in used]
+        others = [axis for axis in stage.axes if axis not in used]
+        found = Entries([*rows, slot], guard, picks, others, total)
+        if len(total.axes) == 1 and picks and _listable(found):
+            yield found
+
+
+def _guard_of(total: Reduce) -> tuple[Value, Value]:
+    """When a term counts, and what it then is."""
+    body = total.body
+    chooses = isinstance(body, Apply) and body.name == "where"
+    if chooses and body.operands[2] is identity(total.combine, total.dtype):
+        return body.operands[0], body.operands[1]
+    return TRUE, body
 
 
 class Lister:
     """Rewrites the stages of one region. Stages that need the same list share it."""
 
-    def __init__(self, target: Target) -> None:
-        self._target = target
+    def __init__(self, chooser: Chooser, readers: int) -> None:
+        self._chooser, self._readers = chooser, readers
         self._lists: dict[Hashable, Listing] = {}
         self._fresh: list[Listing] = []
         self._serials = itertools.count()
 
     def listed(self, stage: Stage) -> tuple[list[Listing], Stage]:
-        """The stage over lists where that pays, and the lists that must be made before it."""
+        """The stage over the chosen lists, and those of them that must be made before it."""
         self._fresh = []
-        if len(stage.stores) == 1 and stage.stores[0].combine and not stage.reductions:
-            stage = self._scatter(stage) or stage
-        elif stage.reductions:
-            stage = self._rows_by_key(stage) or stage
-            sums = {x: self._used_slots(stage, x) for x in stage.reductions}
-            stage = stage.rewritten(Rewriter({x: new for x, new in sums.items() if new}))
+        if not any(isinstance(item, Lookup) for item in stage.items):
+            return [], stage
+        if options := list(_sortable(stage)):
+            sort = self._chooser.ask(SortQuestion(stage, options, self._readers))
+            if sort.pick is not None:
+                stage = self._sorted(stage, options[sort.pick], sort.ahead)
+        if options := list(_compactable(stage)):
+            slots = self._chooser.ask(SlotsQuestion(stage, options, self._readers))
+            pairs = zip(options, slots.ahead, strict=True)
+            stage = self._compacted(stage, [(x, ahead) for x, ahead in pairs if ahead is not None])
         return self._fresh, stage
 
-    def forget(self, changed: set[Buffer]) -> None:
+    def forget(self, changed: Set[Buffer]) -> None:
         for key, listing in list(self._lists.items()):
             if not changed.isdisjoint(listing.stage.buffers):
                 del self._lists[key]
 
-    def _used_slots(self, stage: Stage, total: Reduce) -> Value | None:
-        guard, body = TRUE, total.body
-        chooses = isinstance(body, Apply) and body.name == "where"
-        if chooses and body.operands[2] is identity(total.combine, total.dtype):
-            guard, body = body.operands[:2]
-        loads = [x for x in body_of(total) if isinstance(x, Load)]
-        picks = [x for load in loads for x in lookups(load.offset) if total.axes[0] in x.variables]
-        if len(total.axes) > 1 or not picks:
-            return None
-        used = guard.variables.union(*(pick.variables for pick in picks))
-        rows = [axis for axis in stage.axes if axis in used]
-        ahead = self._ahead([load for load in loads if lookups(load.offset)])
-        width = iterations(axis for axis in stage.axes if axis not in used)
-        if not self._pays(guard, ahead, width) or not _listable([*rows, *total.axes], picks):
-            return None
-        slot, changes = self._by_row(rows, total.axes[0], guard, picks, [body], ahead)
-        return reduce(total.combine, [slot], changes.value(body))
-
-    def _scatter(self, stage: Stage) -> Stage | None:
+    def _sorted(self, stage: Stage, entries: Entries, ahead: int) -> Stage:
+        if entries.total:
+            parts = [x for s in stage.stores for x in (s.value, Position(s.offset))]
+            group, entry, changes = self._by_key(entries, parts, ahead)
+            return stage.rewritten(changes, [group, entry, *entries.others])
         (store,) = stage.stores
-        picks = lookups(store.offset)
-        used = store.guard.variables.union(*(pick.variables for pick in picks))
-        entries = [axis for axis in stage.axes if axis in used]
-        others = [axis for axis in stage.axes if axis not in used]
-        if len(picks) != 1 or not entries or not _listable(entries, picks):
-            return None
         assert store.combine is not None
-        width, direct = iterations(others), Rewriter({picks[0]: 0}).dim(store.offset)
-        # Sorting costs about as much for each entry as adding 64 columns directly.
-        wide = width * store.value.dtype.itemsize >= 4 * self._target.slab_bytes
-        dense = picks[0].high < iterations(entries) * width // 256
-        if wide and dense and variables(direct).isdisjoint(entries):
-            ahead = _GROUPS_AHEAD if footprint(store) > self._target.first_cache else 0
-            group, entry, changes = self._by_key(
-                entries, store.guard, picks[0], [store.value], ahead
-            )
-            value = reduce(store.combine, [entry], changes.value(store.value))
-            summed = Store(store.buffer, changes.dim(store.offset), value, store.combine)
-            return replace(stage, axes=(group, *others), stores=(summed,))
-        ahead = self._ahead([store])
-        if len(entries) < 2 or not self._pays(store.guard, ahead, width):
-            return None
-        parts = [store.value, Position(store.offset)]
-        slot, changes = self._by_row(entries[:-1], entries[-1], store.guard, picks, parts, ahead)
-        stage = replace(stage, stores=(replace(store, guard=TRUE),))
-        return stage.rewritten(changes, [*entries[:-1], slot, *others])
+        group, entry, changes = self._by_key(entries, [store.value], ahead)
+        value = reduce(store.combine, [entry], changes.value(store.value))
+        summed = Store(store.buffer, changes.dim(store.offset), value, store.combine)
+        return replace(stage, axes=(group, *entries.others), stores=(summed,))
 
-    def _rows_by_key(self, stage: Stage) -> Stage | None:
-        """Group the rows of a product by the matrix that each picks."""
-        for total in stage.reductions:
-            for load in (x for x in body_of(total) if isinstance(x, Load)):
-                for pick in lookups(load.offset):
-                    rows = [axis for axis in stage.axes if axis in pick.variables]
-                    others = [axis for axis in stage.axes if axis not in rows]
-                    rest = variables(Rewriter({pick: 0}).dim(load.offset))
-                    shared = pick.variables.isdisjoint(total.axes) and rest.isdisjoint(rows)
-                    large = iterations(others) >= 4 and iterations([*others, *total.axes]) >= 128
-                    few = pick.high * 8 < iterations(rows)
-                    if shared and large and few and _listable(rows, [pick]):
-                        parts = [x for s in stage.stores for x in (s.value, Position(s.offset))]
-                        if all(store.is_plain for store in stage.stores):
-                            group, entry, changes = self._by_key(rows, TRUE, pick, parts, 0)
-                            return stage.rewritten(changes, [group, entry, *others])
-        return None
+    def _compacted(self, stage: Stage, chosen: Sequence[tuple[Entries, int]]) -> Stage:
+        sums = {}
+        for entries, ahead in chosen:
+            if total := entries.total:
+                term = _guard_of(total)[1]
+                slot, changes = self._by_row(entries, [term], ahead)
+                sums[total] = reduce(total.combine, [slot], changes.value(term))
+                continue
+            (store,) = stage.stores
+            slot, changes = self._by_row(entries, [store.value, Position(store.offset)], ahead)
+            stage = replace(stage, stores=(replace(store, guard=TRUE),))
+            stage = stage.rewritten(changes, [*entries.axes[:-1], slot, *entries.others])
+        return stage.rewritten(Rewriter(sums)) if sums else stage
 
-    def _pays(self, guard: Value, ahead: int, width: int) -> bool:
-        return width >= (4 if ahead else 24) and (guard is not TRUE or ahead > 0)
-
-    def _ahead(self, accesses: Sequence[Load | Store]) -> int:
-        """Prefetch from a table that cannot stay in the second-level cache between tiles."""
-        return _AHEAD if any(footprint(x) > self._target.second_cache for x in accesses) else 0
-
-    def _by_row(
-        self,
-        rows: Sequence[Var],
-        slot: Var,
-        guard: Value,
-        picks: Sequence[Lookup],
-        parts: Sequence[Value],
-        ahead: int,
-    ) -> tuple[Var, Rewriter]:
+    def _by_row(self, entries: Entries, parts: Sequence[Value], ahead: int) -> tuple[Var, Rewriter]:
         """A loop over the used slots of a row, and how to put `parts` in terms of it."""
-        columns: list[Var | Lookup] = list(dict.fromkeys(picks))
+        *rows, slot = entries.axes
+        columns: list[Var | Lookup] = list(dict.fromkeys(entries.picks))
         columns += _remaining([slot], columns, parts)
-        listing = self._listing([*rows, slot], guard, None, columns)
+        listing = self._listing(entries, None, columns)
         group = ravel([row.index for row in rows], tuple(_capacity(row) for row in rows))
         entry, changes = _entries(listing, group, _capacity(slot), columns, ahead)
         return entry, Rewriter(changes)
 
     def _by_key(
-        self, axes: Sequence[Var], guard: Value, key: Lookup, parts: Sequence[Value], ahead: int
+        self, entries: Entries, parts: Sequence[Value], ahead: int
     ) -> tuple[Var, Var, Rewriter]:
         """Loops over the keys that occur and over the entries of each."""
+        axes, (key,) = entries.axes, entries.picks
         columns = _remaining(axes, [key], parts) or [axes[0]]
-        listing = self._listing(axes, guard, key, columns)
+        listing = self._listing(entries, key, columns)
         assert listing.sorting is not None
         group = Var("group", _read(listing.sorting.key_count, 0, key.high + 2))
         entry, changes = _entries(listing, group.index, _capacity(*axes), columns, 0)
@@ -166,11 +216,12 @@ class Lister:
         return group, entry, Rewriter(changes)
 
     def _listing(
-        self, axes: Sequence[Var], guard: Value, key: Lookup | None, columns: Sequence[Var | Lookup]
+        self, found: Entries, key: Lookup | None, columns: Sequence[Var | Lookup]
     ) -> Listing:
+        axes = found.axes
         names, index = axes_over((axis.extent for axis in axes), "e")
         rename = Rewriter(dict(zip(axes, index, strict=True)))
-        guard = rename.value(guard)
+        guard = rename.value(found.guard)
         listed = [*([key] if key else []), *columns]
         values = [apply("cast", dtypes.int32, Position(rename.dim(x.index))) for x in listed]
         identifier = (names, guard, key is None, *values)
@@ -178,7 +229,8 @@ class Lister:
             name, entries = f"list{next(self._serials)}", _capacity(*axes)
 
             def buffer(part: str, size: int) -> Buffer:
-                return Buffer(f"{name}_{part}", dtypes.int32, (size + _SLACK,), "workspace", True)
+                shape = (size + LIST_SLACK,)
+                return Buffer(f"{name}_{part}", dtypes.int32, shape, "workspace", True)
 
             groups, sorting = min(key.high + 1, entries) if key else _capacity(*axes[:-1]), None
             if key:
@@ -201,9 +253,10 @@ def _capacity(*axes: Var) -> int:
     return bounds(product(axis.extent for axis in axes))[1]
 
 
-def _listable(axes: Sequence[Var], picks: Sequence[Lookup]) -> bool:
+def _listable(entries: Entries) -> bool:
+    axes, picks = entries.axes, entries.picks
     fixed = not any(lookups(axis.extent) for axis in axes)
-    return fixed and _capacity(*axes) <= _MOST_ENTRIES and all(x.high < 2**31 for x in picks)
+    return fixed and _capacity(*axes) <= _MOST_ENTRIES and all(x.high < _MOST_IDS for x in picks)
 
 
 def _remaining(

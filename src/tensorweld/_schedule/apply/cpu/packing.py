@@ -1,4 +1,4 @@
-"""Copy much-read operands into the order in which a kernel's inner loop wants them.
+"""Copy operands into the order in which a kernel's inner loop wants them.
 
 A packed operand holds one block of columns after another. The inner loop then reads whole
 vectors from consecutive cache lines, whatever the strides of the original were.
@@ -6,32 +6,19 @@ vectors from consecutive cache lines, whatever the strides of the original were.
 
 from __future__ import annotations
 
-import math
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from tensorweld._core import dtypes
-from tensorweld._core.dtypes import DType
-from tensorweld._core.index import (
-    LARGEST,
-    Dim,
-    Symbol,
-    Var,
-    ceiling_divide,
-    ravel,
-    substitute,
-    variables,
-)
-from tensorweld._schedule.policy.costs import (
-    body_of,
-    footprint,
-    indices,
-    iterations,
-    lane_stride,
-    range_of,
-    usual,
-)
-from tensorweld._schedule.steps import ROUND_START, TILE_START, Nest, Target
+from tensorweld._core.index import Dim, Var, ceiling_divide, ravel, substitute, variables
+from tensorweld._schedule.access import indices, loads_in, range_of
+from tensorweld._schedule.apply.cpu.blocks import Setting
+from tensorweld._schedule.choices import Pack, Packs
+from tensorweld._schedule.chooser import Question
+from tensorweld._schedule.steps import Length, Local, Nest
+from tensorweld._stages.canonical import form
 from tensorweld._stages.expression import (
     Buffer,
     Load,
@@ -41,136 +28,116 @@ from tensorweld._stages.expression import (
     Value,
     apply,
     lookups,
-    walk,
 )
 from tensorweld._stages.stage import Stage, Store, axes_over, coordinates, stride
 
 
-@dataclass
+def can_pack(load: Load, axis: Var) -> bool:
+    """Whether a copy could make `axis` the contiguous one."""
+    found = indices(load.offset)
+    hidden = any(axis in x.variables for x in lookups(load.offset))
+    ranges = [range_of(index) for index in found]
+    uneven = any(lookups(x) or any(isinstance(y, Var) for y in variables(x)) for x in ranges)
+    return axis in found and not hidden and not uneven
+
+
+def is_settled(load: Load, setting: Setting) -> bool:
+    """Whether every tile may read the same elements, so that one copy could serve them all."""
+    found = indices(load.offset)
+    place = Rewriter({x: 0 for x in found if isinstance(x, Lookup)}).dim(load.offset)
+    used = variables(place).union(*(variables(range_of(x)) for x in found))
+    return load.buffer in setting.settled and not any(isinstance(x, Local) for x in used)
+
+
+def widened(load: Load, stage: Stage) -> Value | None:
+    """The float32 that a stage makes of a half float."""
+    wide = apply("cast", dtypes.float32, load)
+    return wide if dtypes.is_half(load.dtype) and wide in stage.items else None
+
+
+@dataclass(frozen=True, eq=False)
+class PacksQuestion(Question[Packs]):
+    kind = Packs
+
+    nest: Nest
+    setting: Setting
+
+    @property
+    def key(self) -> Hashable:
+        stage = self.nest.stage
+        loops = tuple((stage.axes.index(x.axis), x.lanes, x.copies) for x in self.nest.loops)
+        return form(stage), self.setting.key(stage), loops, self.nest.summing.lanes
+
+    @property
+    def subject(self) -> str:
+        return self.nest.stage.name
+
+    def allows(self, choice: Packs) -> bool:
+        return all(map(self._allows_pack, choice.packs))
+
+    def _allows_pack(self, pack: Pack) -> bool:
+        stage = self.nest.stage
+        if pack.total not in (None, *range(len(stage.reductions))):
+            return False
+        total = None if pack.total is None else stage.reductions[pack.total]
+        axes = (*stage.axes, *(total.axes if total else ()))
+        if pack.load not in range(len(stage.loads)) or pack.axis not in range(len(axes)):
+            return False
+        load = stage.loads[pack.load]
+        if (total and load not in loads_in(total)) or not can_pack(load, axes[pack.axis]):
+            return False
+        if pack.padding < 1 or (pack.block is not None and pack.block < 1):
+            return False
+        if (pack.by_blocks and not pack.block) or (pack.widened and not widened(load, stage)):
+            return False
+        return not pack.shared or is_settled(load, self.setting)
+
+
+class Packed(NamedTuple):
+    nest: Nest
+    once: list[Stage]  # to run before the group
+    each_tile: list[Stage]  # to run before the nest
+
+
 class Packer:
-    """Packs for the kernels of one group. Kernels that want the same layout share one copy."""
+    """Packs for the kernels of one group. Kernels that want the same layout share one copy.
 
-    target: Target
-    varying: set[Buffer]  # what the group itself writes
-    formulas: dict[Buffer, Stage]  # buffers that can be computed straight into a new layout
-    once: list[Stage] = field(default_factory=list)  # to run before the group
-    _each_tile: list[Stage] = field(default_factory=list)
-    _made: dict[tuple[Hashable, ...], Buffer] = field(default_factory=dict)
-    _tiles: int = 1
+    `formulas` give the buffers that can be computed straight into a new layout.
+    """
 
-    def start_region(self, tiles: int) -> None:
-        """`tiles` is how many the region will usually have."""
-        self._tiles = tiles
-        self._made = {key: buffer for key, buffer in self._made.items() if not buffer.per_thread}
+    def __init__(self, formulas: Mapping[Buffer, Stage]) -> None:
+        self._formulas = formulas
+        self._made: dict[Buffer, dict[Hashable, Buffer]] = defaultdict(dict)
 
-    def forget(self, changed: set[Buffer]) -> None:
-        self._made = {key: buffer for key, buffer in self._made.items() if key[0] not in changed}
+    def start_region(self) -> None:
+        for copies in self._made.values():
+            for key in [key for key, buffer in copies.items() if buffer.per_thread]:
+                del copies[key]
 
-    def take(self) -> list[Stage]:
-        """The copies that must be made for each tile, before the kernel that was packed last."""
-        stages, self._each_tile = self._each_tile, []
-        return stages
+    def forget(self, changed: Set[Buffer]) -> None:
+        for buffer in changed:
+            self._made.pop(buffer, None)
 
-    def reuse(self, load: Load, stage: Stage, total: Reduce | None) -> float:
-        """How often each element of a packed copy would be read, in `total` or outside any sum."""
-        found = indices(load.offset)
-        size = math.prod(usual(range_of(index)) for index in found)
-        if any(lookups(range_of(x)) for x in found) or size > 2 * usual(load.buffer.size):
-            return 0
-        reads = iterations([*stage.axes, *(total.axes if total else ())])
-        return reads * (self._tiles if self._fixed(load) else 1) / size
-
-    def can_turn(self, load: Load, axis: Var, stage: Stage, total: Reduce | None) -> bool:
-        """Whether a copy could make `axis` the contiguous one, and be read enough to pay."""
-        hidden = any(axis in x.variables for x in lookups(load.offset))
-        if hidden or axis not in indices(load.offset):
-            return False
-        if total is None:  # only weights and the like, for a tile's rows are read once or twice
-            return self._fixed(load) and self.reuse(load, stage, None) >= 8
-        return self.reuse(load, stage, total) >= 2
-
-    def packed(self, nest: Nest) -> Stage:
+    def packed(self, nest: Nest, choice: Packs) -> Packed:
+        stage, result = nest.stage, Packed(nest, [], [])
         changes: dict[Value, Value] = {}
-        for total in nest.stage.reductions:
-            for load in (x for x in body_of(total) if isinstance(x, Load)):
-                if wanted := self._layout(load, nest, total):
-                    value = self._widened(load, nest.stage, total)
-                    shared = self._fixed(load) and not self._for_each_thread(
-                        load, nest.stage, total
-                    )
-                    changes[value] = self._pack(load, value.dtype, total.axes, shared, *wanted)
-        outside = walk(nest.stage.roots, into_sums=False)
-        for axis, lanes, _ in (loop for loop in nest.loops if loop.lanes > 1):
-            for load in (x for x in outside if isinstance(x, Load) and x not in changes):
-                strided = lane_stride(load.offset, axis, lanes) not in (0, 1, -1)
-                if strided and self.can_turn(load, axis, nest.stage, None):
-                    changes[load] = self._pack(load, load.dtype, (), True, axis, None)
-        return nest.stage.rewritten(Rewriter(changes)) if changes else nest.stage
-
-    def _widened(self, load: Load, stage: Stage, total: Reduce) -> Value:
-        """Half floats that are read many times are converted once, as they are packed."""
-        wide = apply("cast", dtypes.float32, load)
-        worth = dtypes.is_half(load.dtype) and self.reuse(load, stage, total) >= 64
-        return wide if worth and wide in stage.items else load
-
-    def _fixed(self, load: Load) -> bool:
-        found = indices(load.offset)
-        place = Rewriter({x: 0 for x in found if isinstance(x, Lookup)}).dim(load.offset)
-        used = variables(place).union(*(variables(range_of(x)) for x in found))
-        moves = any(x in (TILE_START, ROUND_START) or is_tile_length(x) for x in used)
-        return not moves and load.buffer not in self.varying and not load.buffer.per_thread
-
-    def _for_each_thread(self, load: Load, stage: Stage, total: Reduce) -> bool:
-        """Whether to pack a small operand where it is read, and not pass it between caches."""
-        few = 1 < self._tiles <= self.target.threads
-        small = footprint(load) <= self.target.second_cache // 2
-        return few and small and self.reuse(load, stage, total) >= 32 * self._tiles
-
-    def _layout(self, load: Load, nest: Nest, total: Reduce) -> tuple[Var, int | None] | None:
-        """The axis that should be contiguous, and in blocks of how many; None is all of it."""
-        stage = nest.stage
-        if nest.sum_lanes > 1:
-            axis = total.axes[-1]
-            strided = lane_stride(load.offset, axis, nest.sum_lanes) not in (0, 1, -1)
-            return (axis, None) if strided and self.can_turn(load, axis, stage, total) else None
-        for loop in sorted(nest.loops, key=lambda loop: -loop.lanes):
-            if loop.block == 1 or not self.can_turn(load, loop.axis, stage, total):
-                continue
-            step = lane_stride(load.offset, loop.axis, max(loop.lanes, 2))
-            if loop.lanes > 1 and step not in (0, 1, -1):
-                return loop.axis, loop.block
-            least_reuse = 8 if lookups(load.offset) else 24 if loop.lanes > 1 else 128
-            if step == 1 and self._scattered(load, total, loop.block):
-                return (
-                    (loop.axis, loop.block)
-                    if self.reuse(load, stage, total) >= least_reuse
-                    else None
-                )
-            if loop.lanes > 1:
-                break
-        return None
-
-    def _scattered(self, load: Load, total: Reduce, block: int) -> bool:
-        """Whether successive terms would crowd few sets of a cache, or straddle its lines."""
-        moving = [x for x in indices(load.offset) if not x.variables.isdisjoint(total.axes)]
-        size = load.dtype.itemsize
-        distance = min((abs(stride(load.offset, x) or 0) for x in moving), default=0) * size
-        if load.buffer.per_thread or distance < 2 * block * size:  # a tile's buffers are padded
-            return False
-        if distance % self.target.vector_bytes and not lookups(load.offset):
-            return footprint(load) > self.target.first_cache
-        apart = distance >= 256 and distance % 512 != 256
-        return apart and footprint(load) > 2 * self.target.first_cache
+        for pack in choice.packs:
+            total = None if pack.total is None else stage.reductions[pack.total]
+            load = stage.loads[pack.load]
+            value = (pack.widened and widened(load, stage)) or load
+            changes[value], stages = self._pack(stage, load, value, total, pack)
+            (result.once if pack.shared else result.each_tile).extend(stages)
+        if not changes:
+            return result
+        return result._replace(nest=replace(nest, stage=stage.rewritten(Rewriter(changes))))
 
     def _pack(
-        self,
-        load: Load,
-        dtype: DType,
-        summed: Sequence[Var],
-        shared: bool,
-        column: Var,
-        block: int | None,
-    ) -> Value:
+        self, stage: Stage, load: Load, value: Value, total: Reduce | None, pack: Pack
+    ) -> tuple[Value, Sequence[Stage]]:
+        """The load from the copy, and the stages that must still make it."""
+        summed, block, dtype = total.axes if total else (), pack.block, value.dtype
+        column = (*stage.axes, *summed)[pack.axis]
+
         def weight(index: Var | Lookup) -> int:
             return abs(stride(load.offset, index) or 0)
 
@@ -182,30 +149,28 @@ class Packer:
             range(len(found) - 1), key=lambda n: not found[n].variables.isdisjoint(summed)
         )
         room = [_longest(range_of(x)) for x in found]
-        width = block or ceiling_divide(room[-1], 16) * 16
+        width = block or ceiling_divide(room[-1], pack.padding) * pack.padding
         shape = (ceiling_divide(room[-1], width) if block else 1, *(room[n] for n in order), width)
 
         def place(at: list[Dim]) -> Dim:
             outer, inner = (at[-1] // block, at[-1] % block) if block else (0, at[-1])
             return ravel((outer, *(at[n] for n in order), inner), shape)
 
-        key = (load.buffer, dtype, source, axes, shape, tuple(order))
-        if key not in self._made:
-            name = f"{load.buffer.name}_packed{len(self._made)}"
-            buffer = self._made[key] = Buffer(name, dtype, shape, "workspace", not shared)
-            value = self._formula(load.buffer, source) if shared else Load(load.buffer, source)
-            stage = Stage(
-                "pack", axes, (Store(buffer, place(list(index)), apply("cast", dtype, value)),)
-            )
-            odd = block and block * dtype.itemsize % self.target.vector_bytes
-            stages = _by_blocks(stage, block) if block and odd else [stage]
-            (self.once if shared else self._each_tile).extend(stages)
-        return Load(self._made[key], place([x.index for x in found]))
+        made, key = self._made[load.buffer], (dtype, source, axes, shape, tuple(order))
+        stages: Sequence[Stage] = ()
+        if key not in made:
+            name = f"{load.buffer.name}_packed{len(made)}"
+            made[key] = Buffer(name, dtype, shape, "workspace", not pack.shared)
+            old = self._formula(load.buffer, source) if pack.shared else Load(load.buffer, source)
+            store = Store(made[key], place(list(index)), apply("cast", dtype, old))
+            copying = Stage("pack", axes, (store,))
+            stages = _by_blocks(copying, block) if block and pack.by_blocks else [copying]
+        return Load(made[key], place([x.index for x in found])), stages
 
     def _formula(self, buffer: Buffer, offset: Dim) -> Value:
-        if buffer not in self.formulas:
+        if buffer not in self._formulas:
             return Load(buffer, offset)
-        stage = self.formulas[buffer]
+        stage = self._formulas[buffer]
         index = coordinates(offset, tuple(axis.extent for axis in stage.axes))
         return Rewriter(dict(zip(stage.axes, index, strict=True))).value(stage.stores[0].value)
 
@@ -224,9 +189,7 @@ def _by_blocks(stage: Stage, block: int) -> list[Stage]:
     return [part for part, size in ((main, whole), (tail, rest)) if size]
 
 
-def is_tile_length(atom: object) -> bool:
-    return isinstance(atom, Symbol) and atom.high < LARGEST - 1
-
-
 def _longest(extent: Dim) -> Dim:
-    return substitute(extent, {x: x.high for x in variables(extent) if is_tile_length(x)})
+    """Room for `extent` in any tile. No owner has a longer piece than the first."""
+    local = (x for x in variables(extent) if isinstance(x, Local))
+    return substitute(extent, {x: x.high if isinstance(x, Length) else 0 for x in local})

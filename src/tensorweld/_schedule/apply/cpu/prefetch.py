@@ -1,36 +1,107 @@
-"""Fetch the next tile's ids while a gather works on this tile's.
-
-Listing ids takes so little time that it would otherwise only wait for main memory.
-"""
+"""While a kernel works through its lists, fetch the rows that it or those lists will need next."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from tensorweld._core.index import Dim, ceiling_divide
-from tensorweld._schedule.policy.costs import usual
-from tensorweld._schedule.steps import CACHE_LINE, Listing, Nest
+from tensorweld._core.index import Dim, Var, ceiling_divide
+from tensorweld._schedule.access import indices, range_of
+from tensorweld._schedule.choices import Prefetch
+from tensorweld._schedule.chooser import Chooser, Question
+from tensorweld._schedule.steps import Listing, Loop, Nest, Tiling
+from tensorweld._schedule.target import CACHE_LINE
+from tensorweld._stages.canonical import form
 from tensorweld._stages.expression import Load, Rewriter, lookups
 from tensorweld._stages.stage import stride
 
-_MOST_PREFETCHES = 16  # for one input, in all the visits to a row
+_AHEAD = Var("ahead", 2)  # stands for the distance until that is chosen
 
 
-def prefetching(nest: Nest, listings: Sequence[Listing], tile: Dim) -> Nest:
-    """`listings` are those that are made just before `nest`, for a tile of `tile` rows."""
+class Option(NamedTuple):
+    own: bool  # an operand of the kernel itself, and not of one of its lists
+    outer: tuple[Loop, ...]  # the loops around the one that would fetch it
+    lines: int  # that each iteration of that one would fetch
+
+
+@dataclass(frozen=True, eq=False)
+class PrefetchQuestion(Question[Prefetch]):
+    kind = Prefetch
+
+    nest: Nest
+    options: Sequence[Option]
+    is_owned: bool  # whether its task is one of several that own parts of a sum
+
+    @property
+    def key(self) -> Hashable:
+        stage = self.nest.stage
+        loops = tuple((stage.axes.index(x.axis), x.block) for x in self.nest.loops)
+        return form(stage), loops, tuple((x.own, x.lines) for x in self.options), self.is_owned
+
+    @property
+    def subject(self) -> str:
+        return self.nest.stage.name
+
+    def allows(self, choice: Prefetch) -> bool:
+        return set(choice.loads) <= set(range(len(self.options)))
+
+
+def prefetching(nest: Nest, listings: Sequence[Listing], tiling: Tiling, chooser: Chooser) -> Nest:
+    """`listings` are those that are made just before `nest`."""
+    found = [*_next_ids(nest, listings, tiling.length), *_next_rows(nest, tiling.length)]
+    if not found:
+        return nest
+    question = PrefetchQuestion(nest, [option for option, _ in found], tiling.owning.owners > 1)
+    choice = chooser.ask(question)
+    ahead = Rewriter({_AHEAD: choice.rows})
+    loads = (Load(x.buffer, ahead.dim(x.offset)) for n in choice.loads for x in found[n][1])
+    return replace(nest, prefetches=tuple(loads))
+
+
+def _lines(load: Load, start: Dim, elements: int) -> list[Load]:
+    steps = range(0, elements, CACHE_LINE // load.dtype.itemsize)
+    return [Load(load.buffer, start + n) for n in steps]
+
+
+def _next_ids(
+    nest: Nest, listings: Sequence[Listing], tile: Dim
+) -> Iterator[tuple[Option, list[Load]]]:
+    """With each row, the ids of the same row of the next tile."""
     depth = next((n for n, loop in enumerate(nest.loops) if loop.axis.extent == tile), None)
     if depth is None or nest.loops[depth].lanes > 1:
-        return nest
+        return
     row, _, copies = nest.loops[depth]
-    visits = math.prod(ceiling_divide(usual(x.axis.extent), x.block) for x in nest.loops[:depth])
-    found: list[Load] = []
     for stage in (x.stage for x in listings if x.stage.axes[0].extent == tile):
         later = Rewriter({**dict.fromkeys(stage.axes, 0), stage.axes[0]: row.index + tile})
-        for load in (x for x in stage.loads if x.buffer.role == "external"):
-            width = (stride(load.offset, stage.axes[0]) or 0) * copies
-            lines = range(0, width, CACHE_LINE // load.dtype.itemsize)
-            if len(lines) * visits <= _MOST_PREFETCHES and not lookups(load.offset):
-                found += [Load(load.buffer, later.dim(load.offset) + n) for n in lines]
-    return replace(nest, prefetches=tuple(found))
+        for load in stage.loads:
+            if load.buffer.role == "external" and not lookups(load.offset):
+                width = (stride(load.offset, stage.axes[0]) or 0) * copies
+                lines = _lines(load, later.dim(load.offset), width)
+                yield Option(False, nest.loops[:depth], len(lines)), lines
+
+
+def _next_rows(nest: Nest, tile: Dim) -> Iterator[tuple[Option, list[Load]]]:
+    """One block of columns of later rows, of an operand that holds more than this tile.
+
+    Rows that are read in order are fetched a few ahead. If a list gives their order, the next
+    tile's are fetched, a line with each of the list's groups.
+    """
+    column = next((loop for loop in nest.loops if loop.lanes > 1), None)
+    for load in nest.stage.loads:
+        found = indices(load.offset)
+        rows = [x for x in found if range_of(x) == tile]
+        if not column or load.buffer.per_thread or stride(load.offset, column.axis) != 1:
+            continue
+        if len(found) != 2 or len(rows) != 1 or rows[0] is column.axis:
+            continue
+        (row,) = rows
+        if isinstance(row, Var):
+            start = Rewriter({row: row.index + _AHEAD.index}).dim(load.offset)
+            lines = _lines(load, start, column.block)
+            yield Option(True, (), len(lines)), lines
+        elif group := next((x.axis for x in nest.loops if lookups(x.axis.extent)), None):
+            line = CACHE_LINE // load.dtype.itemsize
+            count = ceiling_divide(column.block, line)
+            start = Rewriter({row: tile + group.index // count}).dim(load.offset)
+            yield Option(True, (), 1), [Load(load.buffer, start + group.index % count * line)]

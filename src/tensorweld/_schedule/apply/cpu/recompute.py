@@ -1,101 +1,132 @@
-"""Compute a large square matrix again where it is needed again, instead of keeping it.
+"""Compute a buffer again where a later region needs it, instead of keeping it until then.
 
-Attention's scores would otherwise wait whole, in every layer, for the backward pass. Made again a
-tile of rows at a time, they take memory in proportion to the length and not to its square.
+Made again a tile of rows at a time, it never exists whole. So attention's scores, which would wait
+in every layer for the backward pass, take memory in proportion to the length and not to its square.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from tensorweld._schedule.apply.cpu.regions import Group, Member, row_dimension
-from tensorweld._schedule.policy.costs import usual
-from tensorweld._stages.expression import Buffer, Reduce
-from tensorweld._stages.placement import LONG_AXIS
-from tensorweld._stages.stage import same_offset
-
-_MOST_TERMS = 256  # in a sum that is done again
-
-
-def recompute_squares(groups: Sequence[Group]) -> None:
-    """Give each group its own copies of the stages that make the squares which it reads."""
-    writers: dict[Buffer, list[int]] = {}
-    for number, group in enumerate(groups):
-        for buffer in _written(group.members):
-            writers.setdefault(buffer, []).append(number)
-    for number, group in enumerate(groups):
-        for square in filter(_is_square, _read(group.members)):
-            source = writers.get(square, [number])[0]
-            if source == number or groups[source].rows != group.rows:
-                continue
-            makers = _makers(square, groups[source])
-            wanted = square in _read(group.members)  # it may have come along with another
-            if wanted and _repeatable(makers, source, writers) and _in_step(makers, group.members):
-                made = _written(makers)
-                places = {old: same_offset(replace(old)) for old in made}
-                # The copy may be compared with what came of the original, such as its maximum.
-                groups[source].members = _in_order(groups[source].members, made)
-                members = [*_in_order(makers, made), *group.members]
-                group.members = [Member(stage.moved(places), row) for stage, row in members]
+from tensorweld._core.caching import cached_property
+from tensorweld._schedule.access import row_dimension
+from tensorweld._schedule.apply.cpu.regions import Group, Member
+from tensorweld._schedule.choices import Recompute
+from tensorweld._schedule.chooser import Chooser, Question
+from tensorweld._stages.canonical import signature
+from tensorweld._stages.expression import Buffer
+from tensorweld._stages.stage import Stage, same_offset
 
 
-def _is_square(buffer: Buffer) -> bool:
-    if buffer.role != "scratch" or len(buffer.shape) < 2:
-        return False
-    return buffer.shape[-2] == buffer.shape[-1] and usual(buffer.shape[-1]) >= LONG_AXIS
+class Place(NamedTuple):
+    group: int
+    member: int
 
 
-def _read(members: Sequence[Member]) -> list[Buffer]:
-    return list(dict.fromkeys(load.buffer for stage, _ in members for load in stage.loads))
+@dataclass(frozen=True, eq=False)
+class RecomputeQuestion(Question[Recompute]):
+    kind = Recompute
+    subject = "the whole program"
 
+    groups: Sequence[Group]
 
-def _written(members: Sequence[Member]) -> set[Buffer]:
-    return {buffer for stage, _ in members for buffer in stage.written}
+    @property
+    def key(self) -> Hashable:
+        stages = [stage for group in self.groups for stage in group.stages]
+        rows = [[row and x.axes.index(row) for x, row in group.members] for group in self.groups]
+        return signature(stages), tuple(map(tuple, rows))
 
+    @cached_property
+    def users(self) -> dict[Buffer, list[Place]]:
+        """Every buffer's stages, in the order in which they run."""
+        found: dict[Buffer, list[Place]] = defaultdict(list)
+        for number, group in enumerate(self.groups):
+            for position, (stage, _) in enumerate(group.members):
+                for buffer in stage.buffers:
+                    found[buffer].append(Place(number, position))
+        return found
 
-def _makers(square: Buffer, group: Group) -> list[Member]:
-    """The stages of `group` that write `square` and the squares that it is made from."""
-    wanted, found = {square}, []
-    for stage, row in reversed(group.members):
-        if stores := tuple(store for store in stage.stores if store.buffer in wanted):
-            found.append(Member(replace(stage, stores=stores), row))
-            wanted |= {load.buffer for load in found[-1].stage.loads if _is_square(load.buffer)}
-    return found[::-1]
+    @cached_property
+    def writers(self) -> dict[Buffer, list[Place]]:
+        return {
+            buffer: [x for x in places if buffer in self.member(x).stage.written]
+            for buffer, places in self.users.items()
+        }
 
+    @cached_property
+    def buffers(self) -> list[Buffer]:
+        """The scratch buffers, in the order in which they are begun."""
+        return [buffer for buffer in self.users if buffer.role == "scratch"]
 
-def _in_order(members: Sequence[Member], squares: set[Buffer]) -> list[Member]:
-    return [
-        x._replace(stage=replace(x.stage, in_order=True)) if squares & x.stage.written else x
-        for x in members
-    ]
+    def member(self, place: Place) -> Member:
+        return self.groups[place.group].members[place.member]
 
+    def maker(self, place: Place, wanted: Iterable[Buffer]) -> Stage:
+        """The stage at `place`, as far as it writes what is `wanted`."""
+        stage = self.member(place).stage
+        return replace(stage, stores=tuple(x for x in stage.stores if x.buffer in wanted), after=())
 
-def _repeatable(makers: Sequence[Member], source: int, writers: dict[Buffer, list[int]]) -> bool:
-    """Whether `makers`, of group `source`, are cheap and would give all the same values again."""
-    for stage, _ in makers:
-        plain = all(store.is_plain for store in stage.stores)
-        if not plain or not all(map(_is_short, stage.reductions)):
+    def can_remake(self, buffer: Buffer) -> bool:
+        """Whether each user could make the rows that it reads, and would get the same values."""
+        writers, members = self.writers[buffer], [*map(self.member, self.users[buffer])]
+        ways = {
+            row and (row.extent, row_dimension(access, row))
+            for stage, row in members
+            for access in stage.accesses
+            if access.buffer is buffer
+        }
+        way = ways.pop()
+        if ways or not way or way[1] is None or len({x.group for x in writers}) != 1:
             return False
-    for buffer in _read(makers):
-        # One of the makers may itself overwrite a donated input.
-        last = source - 1 if buffer.role == "external" else source
-        if any(number > last for number in writers.get(buffer, ())):
-            return False
-    return all(writers.get(buffer, [source]) == [source] for buffer in _written(makers))
+        for place in writers:
+            stage = self.maker(place, [buffer])
+            changed = (x >= place for load in stage.loads for x in self.writers[load.buffer])
+            if any(changed) or not all(store.is_plain for store in stage.stores):
+                return False
+        return True
+
+    def allows(self, choice: Recompute) -> bool:
+        return all(
+            0 <= n < len(self.buffers) and self.can_remake(self.buffers[n]) for n in choice.buffers
+        )
 
 
-def _is_short(total: Reduce) -> bool:
-    """So that no schedule would add it up in parts, or swap its loops."""
-    return len(total.axes) == 1 and total.axes[0].high < _MOST_TERMS
+def recompute(groups: Sequence[Group], chooser: Chooser) -> None:
+    """Give each group its own copies of the stages that make the chosen buffers."""
+    if len(groups) == 1:
+        return
+    question = RecomputeQuestion(groups)
+    chosen = {question.buffers[n] for n in chooser.ask(question).buffers}
+    if not chosen:
+        return
+    wanted = [_remade_in(number, chosen, question) for number in range(len(groups))]
+    # A copy may be compared with what came of the original, such as its maximum.
+    repeated = set().union(*wanted)
+    rebuilt = []
+    for group, remade in zip(groups, wanted, strict=True):
+        places = sorted({place for buffer in remade for place in question.writers[buffer]})
+        makers = [Member(question.maker(x, remade), question.member(x).row) for x in places]
+        moves = {old: same_offset(replace(old)) for old in remade}
+        members = []
+        for stage, row in (*makers, *group.members):
+            in_order = not repeated.isdisjoint(stage.written)
+            members.append(Member(replace(stage, in_order=in_order).moved(moves), row))
+        rebuilt.append(members)
+    for group, members in zip(groups, rebuilt, strict=True):
+        group.members = members
 
 
-def _in_step(makers: Sequence[Member], readers: Sequence[Member]) -> bool:
-    """Whether a tile of the `makers` gives a tile of the `readers` all the rows that it reads."""
-    made = _written(makers)
-    return all(
-        row is not None and row_dimension(access, row) == len(access.buffer.shape) - 2
-        for stage, row in (*makers, *readers)
-        for access in stage.accesses
-        if access.buffer in made
-    )
+def _remade_in(number: int, chosen: set[Buffer], question: RecomputeQuestion) -> set[Buffer]:
+    """The `chosen` buffers of earlier groups that one group reads, itself or to make others."""
+    found: set[Buffer] = set()
+    stages = question.groups[number].stages
+    while stages:
+        for buffer in (load.buffer for load in stages.pop().loads):
+            writers = question.writers[buffer]
+            if buffer in chosen and buffer not in found and writers[0].group < number:
+                found.add(buffer)
+                stages += [question.maker(place, [buffer]) for place in writers]
+    return found

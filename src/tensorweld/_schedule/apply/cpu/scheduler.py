@@ -1,53 +1,55 @@
-"""From stages to steps."""
+"""From stages to steps, by whatever is chosen."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
-from tensorweld._core.index import Symbol, bounds, ceiling_divide, product, ravel
+from tensorweld._core.index import Dim, bounds, product, ravel
+from tensorweld._schedule.apply.cpu.blocks import BlocksQuestion, Setting, nest_of, spread
 from tensorweld._schedule.apply.cpu.lists import Lister
-from tensorweld._schedule.apply.cpu.packing import Packer
+from tensorweld._schedule.apply.cpu.packing import Packer, PacksQuestion
 from tensorweld._schedule.apply.cpu.partial_sums import share_sums
 from tensorweld._schedule.apply.cpu.prefetch import prefetching
-from tensorweld._schedule.apply.cpu.recompute import recompute_squares
-from tensorweld._schedule.apply.cpu.regions import (
-    Group,
-    Member,
-    alone,
-    form_groups,
+from tensorweld._schedule.apply.cpu.recompute import recompute
+from tensorweld._schedule.apply.cpu.regions import Group, Member, alone, form_groups
+from tensorweld._schedule.apply.cpu.shelves import shelved
+from tensorweld._schedule.apply.cpu.tiles import (
+    TilesQuestion,
+    in_long_streams,
+    in_place,
     restricted,
     row_buffers,
     shortened,
+    tiling_of,
 )
 from tensorweld._schedule.apply.reshape import collapsed, summed_in_registers, written_out
-from tensorweld._schedule.memory import overwrite_in_place
-from tensorweld._schedule.policy.costs import usual
-from tensorweld._schedule.policy.cpu.blocking import choose_nest
-from tensorweld._schedule.policy.cpu.tiling import choose_tiling, in_long_streams
+from tensorweld._schedule.chooser import Chooser
 from tensorweld._schedule.steps import (
     ROUND_START,
     TILE_START,
     Kernel,
+    Length,
+    Nest,
     Region,
     Rounds,
     Step,
-    Target,
+    Tiling,
     Verify,
     kernels_of,
 )
 from tensorweld._stages.expression import Buffer
 from tensorweld._stages.stage import Stage
 
-_ROUND_ROWS = 1024
 
-
-def schedule(stages: Sequence[Stage], checks: Sequence[Buffer], target: Target) -> list[Step]:
-    groups = form_groups(stages, target)
-    recompute_squares(groups)
-    groups = share_sums(groups, target)
-    scheduler = _Scheduler(groups, target)
+def schedule(
+    stages: Sequence[Stage], checks: Sequence[Buffer], threads: int, chooser: Chooser
+) -> list[Step]:
+    groups = form_groups(stages, chooser)
+    recompute(groups, chooser)
+    groups = share_sums(groups, chooser)
+    scheduler = _Scheduler(groups, threads, chooser)
     steps: list[Step] = []
     last_write = {s.buffer: g for g in groups for stage in g.stages for s in stage.stores}
     verified: dict[Group, list[Step]] = defaultdict(list)
@@ -58,95 +60,155 @@ def schedule(stages: Sequence[Stage], checks: Sequence[Buffer], target: Target) 
     return _without_unread(steps)
 
 
+@dataclass
+class _Surroundings:
+    """What the kernels of one group have in common."""
+
+    packer: Packer
+    settled: set[Buffer]
+    passes: tuple[tuple[Dim, Dim], ...] = ()
+    once: list[tuple[Stage, tuple[str, ...]]] = field(default_factory=list)  # packs, with sites
+
+
 class _Scheduler:
     """Schedules groups in the order in which they will run."""
 
-    def __init__(self, groups: Sequence[Group], target: Target) -> None:
-        self.target = target
+    def __init__(self, groups: Sequence[Group], threads: int, chooser: Chooser) -> None:
+        self.threads, self.chooser = threads, chooser
         self.users = Counter(
             x for group in groups for x in {x for stage in group.stages for x in stage.buffers}
         )
-        self.formulas: dict[Buffer, Stage] = {}
+        self.formulas: dict[Buffer, Stage] = {}  # buffers that a pack could compute for itself
+        self.ingredients: dict[Buffer, list[Buffer]] = defaultdict(list)
 
     def steps(self, group: Group) -> Iterator[Step]:
-        outside = {x for stage in group.stages for x in stage.buffers if self.users[x] > 1}
-        varying = {buffer for stage in group.stages for buffer in stage.written}
-        packer = Packer(self.target, varying, self.formulas)
-        main = (self._rounds if group.deferred else self._region)(group, outside, packer)
-        for stage in [*group.before, *packer.once]:
-            yield self._region(alone(stage, self.target), set(stage.buffers), None)
-        yield main
+        used = {buffer for stage in group.stages for buffer in stage.buffers}
+        outside = {buffer for buffer in used if self.users[buffer] > 1}
+        settled = used.difference(*(stage.written for stage in group.stages))
+        around = _Surroundings(Packer(self.formulas), settled)
+        main: Sequence[Step] = (
+            [self._rounds(group, outside, around)]
+            if group.deferred
+            else self._regions(group, outside, around)
+        )
+        for stage, sites in [*((x, ()) for x in group.before), *around.once]:
+            (region,) = self._regions(alone(stage, self.chooser), set(stage.buffers), None)
+            body = (replace(kernel, sites=sites + kernel.sites) for kernel in region.body)
+            yield replace(region, body=tuple(body))
+        yield from main
         for stage in group.stages:
             self._update_formulas(stage)
 
     def _update_formulas(self, stage: Stage) -> None:
-        """Track the buffers that a later pack could compute for itself, instead of copying."""
-        written = stage.written
-        for buffer, formula in list(self.formulas.items()):
-            if not written.isdisjoint(formula.buffers):
-                del self.formulas[buffer]
+        for written in stage.written:
+            for buffer in self.ingredients.pop(written, ()):
+                self.formulas.pop(buffer, None)
         store, shape = stage.stores[0], tuple(axis.extent for axis in stage.axes)
-        whole = store.offset == ravel([axis.index for axis in stage.axes], shape)
-        simple = len(stage.stores) == 1 and store.is_plain and not stage.reductions
-        whole = whole and product(shape) == store.buffer.size and store.buffer.role == "scratch"
-        if simple and whole and all(x.buffer.role == "external" for x in stage.loads):
+        if len(stage.stores) > 1 or stage.reductions or store.buffer.role != "scratch":
+            return
+        if not store.is_plain or any(x.buffer.role != "external" for x in stage.loads):
+            return
+        in_order = store.offset == ravel([axis.index for axis in stage.axes], shape)
+        if in_order and product(shape) == store.buffer.size:
             self.formulas[store.buffer] = stage
+            for buffer in stage.buffers:
+                self.ingredients[buffer].append(store.buffer)
 
-    def _rounds(self, group: Group, outside: set[Buffer], packer: Packer | None) -> Rounds:
-        most = min(max(_ROUND_ROWS, 128 * self.target.threads), bounds(group.rows)[1])
-        length = Symbol("round_rows", most)
-        members = [*group.members, *(Member(x.stage, x.row) for x in group.deferred)]
-        passed = row_buffers(members, outside)
-        short = {old: (n, shortened(old, n, most, False)) for old, n in passed.items()}
-        members = [restricted(member, ROUND_START.index, length.index, short) for member in members]
-        count = len(group.members)
-        parts = [replace(group, rows=length.index, members=members[:count], deferred=[], setup=[])]
-        for (stage, _), (_, _, column) in zip(members[count:], group.deferred, strict=True):
-            parts.append(Group(column.extent if column else 1, [Member(stage, column)]))
-        kept = outside | {x for member in members[count:] for x in member.stage.buffers}
-        if packer:
-            packer.varying |= {new for _, new in short.values()}
-        repeats = ceiling_divide(usual(group.rows), most)
-        regions = [self._region(part, kept, packer, repeats) for part in parts if part.members]
+    def _rounds(self, group: Group, outside: set[Buffer], around: _Surroundings) -> Rounds:
+        length = Length("round_rows", max(min(group.round_rows, bounds(group.rows)[1]), 1))
+        passed = row_buffers(group.all_members, outside)
+        short = shortened(passed, length.high, False, self.chooser)
+        cut = [restricted(x, ROUND_START.index, length.index, short) for x in group.all_members]
+        members = iter(in_place(cut, short))
+        parts = [
+            replace(x, rows=length.index, members=[next(members) for _ in x.members], setup=[])
+            for x in (replace(group, deferred=[]), *group.deferred)
+        ]
+        for part in parts[1:]:
+            pairs = zip(part.members, part.pieces, strict=True)
+            part.members = [
+                Member(x.narrowed(*piece) if piece else x, row) for (x, row), piece in pairs
+            ]
+        kept = outside.union(*(stage.buffers for part in parts[1:] for stage in part.stages))
+        around.passes = ((group.rows, length.index),)
+        regions = [x for part in parts if part.members for x in self._regions(part, kept, around)]
         # Partial sums outlive a round, so they are cleared before the first.
-        clearing = Group(group.tasks or 1, [], group.tasks, group.setup)
-        first = self._region(clearing, set(), None) if group.setup else None
+        first = None
+        if group.setup and group.tasks:
+            tiling = Tiling(group.tasks, group.tasks, 1, 1, 1, 1)
+            first = Region(tiling, tuple(map(self._plain_nest, group.setup)), ())
         return Rounds(group.rows, length, first, tuple(regions))
 
-    def _region(
-        self, group: Group, outside: set[Buffer], packer: Packer | None, repeats: int = 1
-    ) -> Region:
-        target = self.target
-        passed = row_buffers(group.members, outside)
-        tiling = choose_tiling(group, passed, target)
-        members = in_long_streams(group, tiling)
-        if tiling.length != group.rows:
-            room = bounds(tiling.length)[1]
-            short = {old: (n, shortened(old, n, room, True)) for old, n in passed.items()}
-            start = TILE_START.index * tiling.granule
-            members = [restricted(member, start, tiling.length, short) for member in members]
-        if packer:
-            packer.start_region(repeats * ceiling_divide(usual(group.rows), usual(tiling.length)))
-        lister = Lister(target)
-        body: list[Kernel] = []
-        for origin in overwrite_in_place([member.stage for member in members]):
-            listings, stage = lister.listed(origin)
-            nest = choose_nest(collapsed(written_out(summed_in_registers(stage))), target, packer)
+    def _regions(
+        self, group: Group, outside: set[Buffer], around: _Surroundings | None
+    ) -> list[Region]:
+        chooser, members, sites = self.chooser, group.members, group.sites
+        tiling = Tiling(1, group.tasks or 1, 1, 1, 1, 1, owning=group.owning)
+        shelving = False
+        if group.rows != 1:
+            passed = row_buffers(members, outside)
+            choice = chooser.ask(TilesQuestion(group, passed))
+            tiling, sites = tiling_of(group, choice, self.threads), (*sites, chooser.trail[-1])
+            shelving = choice.shelved
+            if choice.streams:
+                members = [in_long_streams(member, choice.rows) for member in members]
             if tiling.length != group.rows:
-                nest = prefetching(nest, listings, tiling.length)
-            body += [
+                short = shortened(passed, bounds(tiling.length)[1], True, chooser)
+                start = TILE_START.index * tiling.granule
+                members = [restricted(member, start, tiling.length, short) for member in members]
+                members = in_place(members, short)
+        body = self._kernels(members, tiling, around, tiling.owning.pieces if shelving else 1)
+        region = Region(tiling, tuple(map(self._plain_nest, group.setup)), tuple(body), sites)
+        return shelved(region) if shelving else [region]
+
+    def _kernels(
+        self, members: Sequence[Member], tiling: Tiling, around: _Surroundings | None, readers: int
+    ) -> Iterator[Kernel]:
+        chooser, lister = self.chooser, Lister(self.chooser, readers)
+        if around:
+            around.packer.start_region()
+        for origin, _ in members:
+            begun = len(chooser.trail)
+            listings, stage = lister.listed(origin)
+            is_listed = stage is not origin
+            stage = collapsed(written_out(summed_in_registers(stage), chooser))
+            nest, once, each_tile = self._nest(stage, tiling, around)
+            if is_listed and tiling.length != tiling.rows:
+                nest = prefetching(nest, listings, tiling, chooser)
+            sites = tuple(chooser.trail[begun:])
+            serving: list[Kernel] = [
                 *listings,
-                *(choose_nest(collapsed(x), target) for x in (packer.take() if packer else [])),
+                *(self._plain_nest(collapsed(x)) for x in each_tile),
             ]
-            body.append(replace(nest, origin=origin))
+            yield from (replace(x, sites=sites + x.sites) for x in serving)
+            yield replace(nest, origin=origin, sites=sites)
             lister.forget(origin.written)
-            if packer:
-                packer.forget(origin.written)
-        return Region(tiling, tuple(choose_nest(x, target) for x in group.setup), tuple(body))
+            if around:
+                around.once += [(pack, sites) for pack in once]
+                around.packer.forget(origin.written)
+
+    def _nest(
+        self, stage: Stage, tiling: Tiling, around: _Surroundings | None
+    ) -> tuple[Nest, list[Stage], list[Stage]]:
+        """The nest, and the packs that it needs: once, and for each tile."""
+        if not (around and stage.loads):
+            return self._plain_nest(stage), [], []
+        settled = frozenset(around.settled.intersection(stage.buffers))
+        setting = Setting(settled, (*around.passes, (tiling.rows, tiling.length)))
+        blocks = self.chooser.ask(BlocksQuestion(stage, setting))
+        nest = nest_of(stage, blocks)
+        nest, once, each_tile = around.packer.packed(
+            nest, self.chooser.ask(PacksQuestion(nest, setting))
+        )
+        return spread(nest, blocks), once, each_tile
+
+    def _plain_nest(self, stage: Stage) -> Nest:
+        blocks = self.chooser.ask(BlocksQuestion(stage))
+        return replace(spread(nest_of(stage, blocks), blocks), sites=(self.chooser.trail[-1],))
 
 
 def _without_unread(steps: list[Step]) -> list[Step]:
-    """Drop the kernels whose results are now computed by packs."""
+    """Drop the kernels whose results are now computed by packs, or again where they are read."""
     read = {load.buffer for kernel in kernels_of(steps) for load in kernel.stage.loads}
 
     def needed(kernel: Kernel) -> bool:

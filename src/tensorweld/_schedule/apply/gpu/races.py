@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from tensorweld._core import dtypes
 from tensorweld._core.errors import DeviceError
 from tensorweld._core.index import Dim, Var, bounds, ravel, variables
-from tensorweld._schedule.launches import Target, buffers_of, count
+from tensorweld._schedule.apply.reshape import accumulated, room_for
+from tensorweld._schedule.launches import buffers_of, count
+from tensorweld._schedule.target import MOST_TRIPS, GpuTarget
 from tensorweld._stages.expression import (
     Apply,
     Buffer,
@@ -20,15 +24,11 @@ from tensorweld._stages.expression import (
     Value,
     apply,
     atoms,
-    identity,
     lookups,
     number,
     walk,
 )
 from tensorweld._stages.stage import Stage, Store
-
-# Mesa silently ends a thread's loops after 65,535 iterations in all.
-MOST_TRIPS = 16384
 
 
 def direct_axes(store: Store, axes: Iterable[Var]) -> list[Var]:
@@ -73,18 +73,13 @@ def _offset(axes: Sequence[Var]) -> Dim:
     return ravel([axis.index for axis in axes], tuple(axis.extent for axis in axes))
 
 
-def _room(name: str, value: Value, axes: Sequence[Var]) -> Load:
-    shape = tuple(axis.extent for axis in axes)
-    return Load(Buffer(name, value.dtype, shape, "scratch"), _offset(axes))
-
-
 def trips(value: Value) -> int:
     """A bound on the loop iterations that one evaluation of `value` takes."""
     found = 1
     for item in walk([value]):
         if isinstance(item, Apply) and dtypes.is_float(item.dtype):
-            if item.name in ("remainder", "floor_divide"):
-                found += 256 if item.dtype == dtypes.float32 else 2048
+            if item.name in ("remainder", "floor_divide"):  # a step for each power of two
+                found += 2 * np.finfo(max(item.dtype, dtypes.float32)).maxexp
         elif isinstance(item, Apply) and item.name == "power":
             found += 8 * item.dtype.itemsize
     return found
@@ -93,20 +88,15 @@ def trips(value: Value) -> int:
 def without_long_sums(stage: Stage) -> Iterator[Stage]:
     """Move reductions that are, or may be, long into stages that many workgroups share."""
     lengths = {x: bounds(count(x.axes))[1] * trips(x.body) for x in stage.reductions}
-    places: dict[Value, Value] = {}
     while sum(lengths.values()) > MOST_TRIPS:
         total = max(lengths, key=lengths.__getitem__)
         del lengths[total]
-        axes = tuple(axis for axis in stage.axes if axis in total.variables)
-        places[total] = room = _room("total", total, axes)
-        start = Store(room.buffer, room.offset, identity(total.combine, total.dtype))
-        yield Stage("fill", axes, (start,))
-        term = replace(start, value=total.body, combine=total.combine)
-        yield Stage(stage.name, (*axes, *total.axes), (term,))
-    yield stage.rewritten(Rewriter(places)) if places else stage
+        fill, adding, stage = accumulated(stage, total)
+        yield from (fill, adding)
+    yield stage
 
 
-def within_bindings(stage: Stage, target: Target) -> Iterator[Stage]:
+def within_bindings(stage: Stage, target: GpuTarget) -> Iterator[Stage]:
     """Store parts of an expression that reads more buffers than a kernel can be given."""
     most = target.most_buffers
     while len(buffers_of(stage)) > most:
@@ -123,15 +113,15 @@ def within_bindings(stage: Stage, target: Target) -> Iterator[Stage]:
         part = max(parts, key=lambda x: len(reads[x]))
         around = [*stage.axes, *(axis for total in stage.reductions for axis in total.axes)]
         axes = tuple(axis for axis in dict.fromkeys(around) if axis in part.variables)
-        room = _room("part", part, axes)
+        room = room_for("part", part, axes)
         yield Stage(stage.name, axes, (Store(room.buffer, room.offset, part),))
         stage = stage.rewritten(Rewriter({part: room}))
     yield stage
 
 
-def _store_by_store(stage: Stage, target: Target) -> Iterator[Stage]:
+def _store_by_store(stage: Stage, target: GpuTarget) -> Iterator[Stage]:
     """All values are put aside first, because a store may overwrite what another reads."""
-    rooms = [_room("part", store.value, stage.axes) for store in stage.stores]
+    rooms = [room_for("part", store.value, stage.axes) for store in stage.stores]
     for store, room in zip(stage.stores, rooms, strict=True):
         aside = Stage(stage.name, stage.axes, (Store(room.buffer, room.offset, store.value),))
         yield from within_bindings(aside, target)

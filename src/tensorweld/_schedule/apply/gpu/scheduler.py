@@ -8,11 +8,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tensorweld._core import dtypes
+from tensorweld._schedule.apply.gpu.mapping import Mapper
 from tensorweld._schedule.apply.gpu.races import separated, within_bindings, without_long_sums
 from tensorweld._schedule.apply.gpu.sums import accumulating
 from tensorweld._schedule.apply.reshape import collapsed
-from tensorweld._schedule.launches import Launch, Target, buffers_of
-from tensorweld._schedule.policy.gpu import mapped
+from tensorweld._schedule.chooser import Chooser
+from tensorweld._schedule.launches import Launch, buffers_of
+from tensorweld._schedule.target import GpuTarget
 from tensorweld._stages.expression import TRUE, Buffer, Load, Position, apply, holds, number
 from tensorweld._stages.lower import Lowered
 from tensorweld._stages.stage import Stage, Store
@@ -25,21 +27,24 @@ class Schedule(NamedTuple):
     tail: list[Launch]
 
 
-def schedule(lowered: Lowered, awaited: Collection[Buffer], target: Target) -> Schedule:
+def schedule(
+    lowered: Lowered, awaited: Collection[Buffer], target: GpuTarget, chooser: Chooser
+) -> Schedule:
     """`awaited` are the buffers that the host reads after every call."""
     head, tail = _awaited_first(_gated(lowered), awaited)
+    mapper = Mapper(target, chooser)
     return Schedule(
-        *([x for stage in part for x in _launches(stage, target)] for part in (head, tail))
+        *([x for stage in part for x in _launches(stage, mapper)] for part in (head, tail))
     )
 
 
-def _launches(stage: Stage, target: Target) -> Iterator[Launch]:
+def _launches(stage: Stage, mapper: Mapper) -> Iterator[Launch]:
     pieces = (y for x in separated(stage) for y in without_long_sums(x))
-    for piece in (y for x in pieces for y in within_bindings(x, target)):
+    for piece in (y for x in pieces for y in within_bindings(x, mapper.target)):
         if piece.stores[0].combine:
-            yield from accumulating(piece, target)
+            yield from accumulating(piece, mapper)
         else:
-            yield mapped(collapsed(piece), target)
+            yield mapper.mapped(collapsed(piece))
 
 
 def _gated(lowered: Lowered) -> list[Stage]:

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from tensorweld._core import dtypes
 from tensorweld._core.index import Var, bounds, ceiling_divide, minimum, ravel, unravel
-from tensorweld._schedule.apply.gpu.races import MOST_TRIPS, direct_axes, trips, unused_axes
+from tensorweld._schedule.apply.gpu.mapping import Mapper
+from tensorweld._schedule.apply.gpu.races import trips, unused_axes
 from tensorweld._schedule.apply.reshape import collapsed
-from tensorweld._schedule.launches import THREADS, Launch, Target, count
-from tensorweld._schedule.policy.costs import iterations
-from tensorweld._schedule.policy.gpu import BUSY_THREADS, mapped, power_of_two
+from tensorweld._schedule.choices import Buckets, Chunks
+from tensorweld._schedule.chooser import Question
+from tensorweld._schedule.launches import Launch, count
+from tensorweld._schedule.target import MOST_TRIPS
+from tensorweld._stages.canonical import form
 from tensorweld._stages.expression import (
     TRUE,
     Buffer,
     Load,
+    Lookup,
     Rewriter,
     apply,
     holds,
@@ -25,41 +29,77 @@ from tensorweld._stages.expression import (
 )
 from tensorweld._stages.stage import Stage, Store
 
-_MOST_BUCKETS = 16  # rows of a table that a thread can keep in registers
+
+@dataclass(frozen=True, eq=False)
+class _SumQuestion:
+    stage: Stage
+
+    @property
+    def key(self) -> Hashable:
+        return form(self.stage)
+
+    @property
+    def subject(self) -> str:
+        return self.stage.name
 
 
-def accumulating(stage: Stage, target: Target) -> Iterator[Launch]:
+class BucketsQuestion(_SumQuestion, Question[Buckets]):
+    kind = Buckets
+
+    @property
+    def pick(self) -> Lookup | None:
+        """The one id by which a scatter goes into a table of a fixed size."""
+        picks = set(lookups(self.stage.stores[0].offset))
+        pick = picks.pop() if len(picks) == 1 and not self.stage.reductions else None
+        return pick if pick and isinstance(pick.size, int) else None
+
+    def allows(self, choice: Buckets) -> bool:
+        return True
+
+
+class ChunksQuestion(_SumQuestion, Question[Chunks]):
+    kind = Chunks
+
+    @property
+    def summed(self) -> list[Var]:
+        return unused_axes(self.stage.stores[0], self.stage.axes)
+
+    @property
+    def longest(self) -> int:
+        return MOST_TRIPS // trips(self.stage.stores[0].value)
+
+    def allows(self, choice: Chunks) -> bool:
+        return 1 <= choice.terms <= max(self.longest, 1)
+
+
+def accumulating(stage: Stage, mapper: Mapper) -> Iterator[Launch]:
     """The launches for a stage whose one store has a `combine`."""
-    stage = _bucketed(stage)
+    buckets = BucketsQuestion(stage)
+    if buckets.pick and mapper.chooser.ask(buckets).summed:
+        stage = _bucketed(stage, buckets.pick)
     first = stage.stores[0]
     summed = [] if stage.reductions else unused_axes(first, stage.axes)
     owned = all(first.owned_along(axis) for axis in stage.axes if axis not in summed)
     stage = collapsed(stage)
     if not summed:
-        yield mapped(stage, target, atomic=not owned)
+        yield mapper.mapped(stage, atomic=not owned)
         return
-    summed = unused_axes(stage.stores[0], stage.axes)
-    chunk = _chunk(stage, summed, target)
-    whole = bounds(count(summed))[1] <= chunk
-    stage = _chunked(stage, summed, chunk)
-    if owned and not whole and first.buffer.dtype.itemsize == 8 and not target.wide_atomics:
-        yield from _in_two_passes(stage, target)
+    chunks = ChunksQuestion(stage)
+    length, terms = mapper.chooser.ask(chunks).terms, count(chunks.summed)
+    whole = bounds(terms)[1] <= length
+    stage = chunked(stage, chunks.summed, length)
+    if owned and not whole and first.buffer.dtype.itemsize == 8 and not mapper.target.wide_atomics:
+        launches = list(_in_two_passes(stage, mapper))
     else:
-        yield mapped(stage, target, atomic=not (owned and whole))
+        launches = [mapper.mapped(stage, atomic=not (owned and whole))]
+    yield from (replace(launch, terms=terms + length) for launch in launches)
 
 
-def _bucketed(stage: Stage) -> Stage:
+def _bucketed(stage: Stage, pick: Lookup) -> Stage:
     """Turn a scatter into a few rows, on which atomics would queue, into a sum for each row."""
     (store,) = stage.stores
-    picks = set(lookups(store.offset))
-    if len(picks) != 1 or stage.reductions:
-        return stage
-    (pick,), direct = picks, direct_axes(store, stage.axes)
-    terms = iterations(axis for axis in stage.axes if axis not in direct)
-    if not isinstance(pick.size, int) or not 1 < pick.size <= min(_MOST_BUCKETS, terms // 8):
-        return stage
     stores = []
-    for row in range(pick.size):
+    for row in range(int(pick.size)):
         guard = store.guard
         for margin in (pick.index - row, row - pick.index):
             guard = apply("and", dtypes.bool_, guard, holds(margin))
@@ -67,17 +107,7 @@ def _bucketed(stage: Stage) -> Stage:
     return replace(stage, stores=tuple(stores))
 
 
-def _chunk(stage: Stage, summed: Sequence[Var], target: Target) -> int:
-    """Terms to a chunk: few enough to keep a large GPU busy."""
-    longest = power_of_two(MOST_TRIPS // trips(stage.stores[0].value))
-    sample = mapped(_chunked(stage, summed, longest), target, atomic=True)
-    chunks = -(-iterations(summed) // longest)
-    threads = iterations([Var("groups", sample.groups)]) * THREADS / chunks  # on one chunk
-    least = 32 * getattr(sample, "lanes", 8)
-    return min(max(power_of_two(int(iterations(summed) * threads / BUSY_THREADS)), least), longest)
-
-
-def _chunked(stage: Stage, summed: Sequence[Var], length: int) -> Stage:
+def chunked(stage: Stage, summed: Sequence[Var], length: int) -> Stage:
     terms = count(summed)
     chunk = Var("chunk", 1 if bounds(terms)[1] <= length else ceiling_divide(terms, length))
     term = Var("term", minimum(length, terms - chunk.index * length))
@@ -95,7 +125,7 @@ def _chunked(stage: Stage, summed: Sequence[Var], length: int) -> Stage:
     return replace(stage, axes=tuple(axes), stores=tuple(stores))
 
 
-def _in_two_passes(stage: Stage, target: Target) -> Iterator[Launch]:
+def _in_two_passes(stage: Stage, mapper: Mapper) -> Iterator[Launch]:
     """Without atomics of their width, the chunks' sums are stored and then summed in turn."""
     shape = tuple(axis.extent for axis in stage.axes)
     offset, chunk = ravel([axis.index for axis in stage.axes], shape), stage.axes[0]
@@ -104,5 +134,5 @@ def _in_two_passes(stage: Stage, target: Target) -> Iterator[Launch]:
         partial = Buffer("partial", store.buffer.dtype, shape, "workspace")
         first = Stage(stage.name, stage.axes, (Store(partial, offset, store.value),))
         total = replace(store, value=reduce(store.combine, [chunk], Load(partial, offset)))
-        yield mapped(first, target)
-        yield mapped(replace(stage, name="merge", axes=stage.axes[1:], stores=(total,)), target)
+        yield mapper.mapped(first)
+        yield mapper.mapped(replace(stage, name="merge", axes=stage.axes[1:], stores=(total,)))

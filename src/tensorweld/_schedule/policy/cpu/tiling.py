@@ -2,121 +2,120 @@
 
 from __future__ import annotations
 
-from tensorweld._core.index import (
-    LARGEST,
-    Dim,
-    Symbol,
-    bounds,
-    ceiling_divide,
-    maximum,
-    minimum,
-    variables,
-)
+from tensorweld._core.index import ceiling_divide, variables
 from tensorweld._schedule.apply.cpu.regions import Group, Member
-from tensorweld._schedule.policy.costs import footprint, terms, usual, work
-from tensorweld._schedule.steps import WHOLE_CHUNK, Target, Tiling
-from tensorweld._stages.expression import Buffer, Rewriter, lookups
+from tensorweld._schedule.apply.cpu.tiles import PitchQuestion, TilesQuestion
+from tensorweld._schedule.choices import WHOLE_CHUNK, Pitch, Tiles
+from tensorweld._schedule.policy.costs import footprint, power_of_two, terms, usual, work
+from tensorweld._schedule.policy.cpu.units import SLAB_VECTORS, TASK_WORK, slab_floats
+from tensorweld._schedule.target import CACHE_LINE, CpuTarget
+from tensorweld._stages.expression import Buffer, lookups
 from tensorweld._stages.stage import stride
 
-TASK_WORK = 150_000  # scalar operations that are worth waking a thread for
-_TILE_BYTES = 8 << 20  # what a tile may touch, and so pack, if it is to stay in the last cache
+_TASKS_FOR_A_THREAD = 4  # let a faster thread take over some of a slower one's work
 _LONG_WORK = 50 * TASK_WORK  # a thread's share that lasts long enough for threads to drift apart
+_TAPER = 3  # the last of n tapered tasks is this many times n shorter than the chunk
+_TILE_BYTES = 8 << 20  # what a tile may touch, and so pack, if it is to stay in the last cache
+_GUESSED_ROOM = 4  # times as much, where the rows' width is only a guess
+_OWN_SHARE = 2  # a tile's own rows get one such part of the second-level cache
+# Rows that make good use of shared data: the fewest, and the most that are any better. A slab of
+# the sparse tile, which a sorted scatter reads at random, fits the first-level cache.
+_SPARSE_TILE, _DENSE_TILE = (96, 512), (256, 1024)
+_SHORTEST_TILE = 24  # four register blocks of a product, however wide the rows are
+_SLIVER = 200  # a stage with under one such part of the work must not set the tile's length
+_FEW_TERMS = 4  # nor one with so few for a row
+_GRANULE = 16  # rows; no register block is longer
+_GRANULES_IN_A_TASK = 8  # keep the tasks nearly equal
 _STREAMS = 8  # rows a power of two apart share a set of the first-level cache, which has 8 ways
-# The fewest rows that make good use of shared data. A slab of the sparse tile, which a sorted
-# scatter reads at random, fits the first-level cache.
-_SPARSE_TILE, _DENSE_TILE = 96, 256
+_WIDE_ROW = 2048  # bytes; from so far apart, each row is a stream of its own to the processor
+_LIGHT_READS = 32  # of each element, up to which a sum waits for memory and not for arithmetic
+_SINGLE_READS = 4  # and up to which it waits for nothing else
+_CROWDING_BYTES = 512  # rows that are a multiple of this apart use few of a cache's sets
 
 
-def choose_tiling(group: Group, passed: dict[Buffer, int], target: Target) -> Tiling:
-    """`passed` are the buffers that will hold one tile, with their row dimensions."""
-    rows = group.rows
-    if rows == 1:
-        return Tiling(1, 1, 1, 1, 1, 1)
-    row_work = max(1, sum(work(member.stage) for member in group.members) // usual(rows))
-    most, reuses = _most_rows(group, passed, target)
-    most, threads = int(most * target.tile_factor) or 1, target.threads
-    wanted = group.tasks or (1 if threads == 1 else threads * 4 * target.task_factor)
-    if reuses and not group.tasks:  # every further task reads the shared operands once more
-        wanted = min(wanted, threads * ceiling_divide(usual(rows), most * threads))
-    granule = min(_granule(group, wanted, target), 1 << most.bit_length() - 1)
-    pieces, odd = divmod(group.tasks or 0, threads)
-    if pieces > 1 and not odd and row_work * usual(rows) >= _LONG_WORK * threads:
-        return _tapered(rows, pieces, most, granule, threads)
-    least: Dim = 1 if group.tasks else ceiling_divide(TASK_WORK, row_work * granule)
-    if reuses and not group.tasks and not isinstance(rows, int):  # the same, decided at run time
-        share = ceiling_divide(rows, threads * granule)
-        least = maximum(minimum(share, ceiling_divide(most, granule)), least)
-    chunk = maximum(ceiling_divide(rows, wanted * granule), least) * granule
-    tasks = group.tasks or ceiling_divide(rows, chunk)
+def choose_tiles(question: TilesQuestion, target: CpuTarget) -> Tiles:
+    group, threads = question.group, target.threads
+    rows, fixed = usual(group.rows), group.tasks
+    row_work = max(1, sum(map(work, group.stages)) // rows)
+    most, reuses = _most_rows(group, question.passed, target)
+    wanted = fixed or (1 if threads == 1 else threads * _TASKS_FOR_A_THREAD)
+    if reuses and not fixed:  # every further task reads the shared operands once more
+        wanted = min(wanted, threads * ceiling_divide(rows, most * threads))
+    granule = min(_granule(group, wanted, target), power_of_two(most))
     tile = most // granule * granule
-    if isinstance(chunk, int) and isinstance(rows, int):
-        chunk = min(chunk, ceiling_divide(rows, granule) * granule)
-        tiles = ceiling_divide(chunk, tile)
-        tile = ceiling_divide(chunk, tiles * granule) * granule  # of equal size
-        if tile >= rows or (rows % tile == 0 and chunk % tile == 0):
-            return Tiling(rows, tasks, chunk, tile, granule, minimum(tile, rows))
-    return Tiling(rows, tasks, chunk, tile, granule, _length(rows, tile, granule))
+    if group.owning.pieces > 1:  # or else each owner would sort and pack the same rows again
+        tile = min(
+            tile, _SPARSE_TILE[0] if _is_sparse(group) else tile, ceiling_divide(rows, wanted)
+        )
+        return Tiles(tile, wanted, tile, shelved=True)
+    if fixed:
+        pieces, odd = divmod(fixed, threads)
+        long = group.owning.owners == 1 and row_work * rows >= _LONG_WORK * threads
+        if pieces > 1 and not odd and long:
+            return Tiles(tile, fixed, granule, cuts=_tapered(pieces))
+    least = 1 if fixed else ceiling_divide(TASK_WORK, row_work * granule)
+    # The same care for shared operands, where the rows are only counted at run time.
+    guarded = reuses and not fixed and not isinstance(group.rows, int)
+    ample = ceiling_divide(most, granule) if guarded else 1
+    streams = tile == _STREAMS and all(map(_only_streams, group.members))
+    streams = streams and question.allows(Tiles(tile, wanted, streams=True))
+    return Tiles(tile, wanted, granule, least, ample, streams=streams)
 
 
-def _tapered(rows: Dim, pieces: int, most: int, granule: int, threads: int) -> Tiling:
-    """A chunk for each thread, in ever shorter tasks, of which a faster thread takes the last.
+def _is_sparse(group: Group) -> bool:
+    return any(lookups(store.offset) for stage in group.stages for store in stage.stores)
+
+
+def _tapered(pieces: int) -> tuple[int, ...]:
+    """Ever shorter tasks, of which a faster thread takes the last.
 
     Tasks with partial sums must be few, and so equal ones could not even out small differences.
     """
-    left = [(3 * pieces) ** (-n / (pieces - 1)) for n in range(pieces)]
-    cuts = tuple(round(WHOLE_CHUNK * (1 - part)) for part in left)
-    chunk = ceiling_divide(rows, threads * granule) * granule
-    tile = max(min(most, bounds(chunk)[1]) // granule, 1) * granule
-    length = _length(rows, tile, granule)
-    return Tiling(rows, threads * pieces, chunk, tile, granule, length, cuts)
+    left = [(_TAPER * pieces) ** (-n / (pieces - 1)) for n in range(pieces)]
+    return tuple(round(WHOLE_CHUNK * (1 - part)) for part in left)
 
 
-def _length(rows: Dim, tile: int, granule: int) -> Dim:
-    whole = granule if rows % granule == 0 else 1  # then no tile ends inside a vector
-    return Symbol("rows", min(tile // whole, LARGEST - 1)).index * whole
-
-
-def _most_rows(group: Group, passed: dict[Buffer, int], target: Target) -> tuple[int, bool]:
+def _most_rows(group: Group, passed: dict[Buffer, int], target: CpuTarget) -> tuple[int, bool]:
     """The longest tile that suits the caches, and whether tiles share much data.
 
     Short tiles keep their own rows in cache. Long ones make more use of each piece of a weight
     matrix or table while that is in cache.
     """
-    rows, cache = usual(group.rows), target.second_cache
+    if all(map(_waits_for_rows, group.members)):
+        return _STREAMS, False
+    rows = usual(group.rows)
     kept = {buffer: usual(buffer.bytes) // usual(buffer.shape[n]) for buffer, n in passed.items()}
     seen: set[Buffer] = set()
     least, streamed, sparse = 0, 1, False
-    total = sum(terms(member.stage) for member in group.members)
+    weighty = max(_FEW_TERMS * rows, sum(map(terms, group.stages)) // _SLIVER)
     for stage, row in group.members:
+        count = terms(stage)
         for access in stage.accesses:
             by_lookup = any(row in x.variables for x in lookups(access.offset))
             sparse |= by_lookup and len(stage.axes) > 1
             size = footprint(access)
             streamed += size // rows
             if by_lookup or row not in variables(access.offset):
-                # A stage with a sliver of the work must not push the others' rows out of cache.
-                if size > target.first_cache and terms(stage) > max(4 * rows, total // 200):
-                    uses = terms(stage) * access.buffer.dtype.itemsize // (rows * size)  # by a row
-                    least = max(least, ceiling_divide(_DENSE_TILE, max(uses, 1)))
-            elif access.buffer in seen or size < terms(stage):  # it will be read again
+                if size > target.first_cache and count > weighty:
+                    uses = count * access.buffer.dtype.itemsize // (rows * size)  # by a row
+                    least = max(least, ceiling_divide(_DENSE_TILE[0], max(uses, 1)))
+            elif access.buffer in seen or size < count:  # it will be read again
                 kept.setdefault(access.buffer, size // rows)
         seen.update(stage.buffers)
     row_bytes = max(sum(kept.values()), 1)
-    fitting = min(cache // 2 // row_bytes, _TILE_BYTES // streamed)
-    if all(_sums_wide_rows(member) for member in group.members):
-        return _STREAMS, False
+    fitting = min(target.second_cache // _OWN_SHARE // row_bytes, _TILE_BYTES // streamed)
     if not least and not sparse:
         return max(fitting, 1), False
     if _runs_along_columns(group):
-        return max(min(fitting, 1024), target.slab_bytes // 4), True
+        return max(min(fitting, _DENSE_TILE[1]), slab_floats(target)), True
     guessed = any(variables(size) - variables(group.rows) for x in passed for size in x.shape)
-    room = _TILE_BYTES * (4 if guessed else 1)
-    least = min(_SPARSE_TILE if sparse else least, max(room // row_bytes, 24))
-    return max(min(fitting, 512 if sparse else 1024), least), True
+    room = _TILE_BYTES * (_GUESSED_ROOM if guessed else 1)
+    least, most = _SPARSE_TILE if sparse else (least, _DENSE_TILE[1])
+    return max(min(fitting, most), min(least, max(room // row_bytes, _SHORTEST_TILE))), True
 
 
-def _sums_wide_rows(member: Member) -> bool:
-    """Whether a stage adds up long rows with little else to do, so that memory is its limit.
+def _waits_for_rows(member: Member, reads: int = _LIGHT_READS) -> bool:
+    """Whether a stage adds up long rows with so little else to do that memory is its limit.
 
     Its loops go down the tile a block of columns at a time. Only in a short tile does that read
     few enough rows at once for the processor to follow each as a stream.
@@ -124,38 +123,32 @@ def _sums_wide_rows(member: Member) -> bool:
     stage, row = member
     if row is None or any(row in variables(x.offset) or not x.combine for x in stage.stores):
         return False
-    wide = [x for x in stage.loads if (stride(x.offset, row) or 0) * x.dtype.itemsize >= 2048]
-    return any(terms(stage) * load.dtype.itemsize <= 32 * footprint(load) for load in wide)
+    wide = [x for x in stage.loads if (stride(x.offset, row) or 0) * x.dtype.itemsize >= _WIDE_ROW]
+    return any(terms(stage) * load.dtype.itemsize <= reads * footprint(load) for load in wide)
 
 
-def in_long_streams(group: Group, tiling: Tiling) -> list[Member]:
-    """The members, with a tile's rows taken from far apart if that only reorders their sums.
-
-    Each stream then goes on in the next tile, and the processor need not find it anew.
-    """
-    rows, members = group.rows, []
-    if tiling.length != _STREAMS or not isinstance(rows, int) or rows % _STREAMS:
-        return group.members
-    for stage, row in group.members:
-        largest = max((footprint(load) // load.dtype.itemsize for load in stage.loads), default=0)
-        if row is None or not _sums_wide_rows(Member(stage, row)) or terms(stage) > 4 * largest:
-            return group.members
-        spread = row.index % _STREAMS * (rows // _STREAMS) + row.index // _STREAMS
-        members.append(Member(stage.rewritten(Rewriter({row: spread})), row))
-    return members
+def _only_streams(member: Member) -> bool:
+    return _waits_for_rows(member, _SINGLE_READS)
 
 
 def _runs_along_columns(group: Group) -> bool:
     return all(len(stage.axes) > 1 and row is stage.axes[-1] for stage, row in group.members)
 
 
-def _granule(group: Group, tasks: int, target: Target) -> int:
+def _granule(group: Group, tasks: int, target: CpuTarget) -> int:
     """Tiles start at multiples of this: whole register blocks, if enough tasks remain."""
     share = usual(group.rows) // tasks
     if _runs_along_columns(group):
-        granule, limit = target.slab_bytes // 4, max(share, target.vector_bytes // 2)
-    else:
-        granule, limit = 16, max(share // 8, 1)
-    while granule > limit:
-        granule //= 2
-    return granule
+        slab = slab_floats(target)
+        return min(slab, power_of_two(max(share, 2 * slab // SLAB_VECTORS)))
+    return min(_GRANULE, power_of_two(share // _GRANULES_IN_A_TASK))
+
+
+def choose_pitch(question: PitchQuestion, target: CpuTarget) -> Pitch:
+    """Long rows start on a cache line, and are spread over the cache's sets."""
+    size = question.width * question.itemsize
+    if size <= _CROWDING_BYTES:
+        return Pitch()
+    padded = ceiling_divide(size, CACHE_LINE) * CACHE_LINE
+    padded += _CROWDING_BYTES // 2 * (padded % _CROWDING_BYTES == 0)
+    return Pitch((padded - size) // question.itemsize)

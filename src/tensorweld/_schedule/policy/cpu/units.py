@@ -1,0 +1,26 @@
+"""The amounts of work and memory that several of the CPU's policies reckon in."""
+
+from __future__ import annotations
+
+from tensorweld._schedule.target import CpuTarget
+
+TASK_WORK = 150_000  # scalar operations that are worth waking a thread for
+SLAB_VECTORS = (
+    8  # of a table's row that are gathered or scattered at once; half of AVX2's registers
+)
+LAST_CACHE = 4 << 20  # bytes that stay in the last cache, whatever else shares it
+_FLOAT_BYTES = 4
+_NOTICED_SHARE = 4  # data that fills a quarter of the second-level cache pushes other data out
+
+
+def slab_bytes(target: CpuTarget) -> int:
+    return SLAB_VECTORS * target.vector_bytes
+
+
+def slab_floats(target: CpuTarget) -> int:
+    return slab_bytes(target) // _FLOAT_BYTES
+
+
+def noticed_bytes(target: CpuTarget) -> int:
+    """From this size on, it matters where in the caches a buffer lies."""
+    return target.second_cache // _NOTICED_SHARE
