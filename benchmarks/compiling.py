@@ -127,8 +127,8 @@ def against_jax(case: str, size: int, rounds: int) -> None:
     np.testing.assert_allclose(runs[0][0][1], runs[0][1][1], rtol=1e-4)
     ours, theirs = ([run[n][0] for run in runs] for n in (0, 1))
     print(
-        f"{case} of {size}: {statistics.median(ours):.2f} s, JAX {statistics.median(theirs):.2f} s, "
-        f"{ratio(ours, theirs):.2f} of its time",
+        f"{case} of {size}: {statistics.median(ours):.2f} s, "
+        f"JAX {statistics.median(theirs):.2f} s, {ratio(ours, theirs):.2f} of its time",
         flush=True,
     )
 
