@@ -61,7 +61,8 @@ def test_each_network_trains_and_exports(run, net):
     assert (code, errors) == (0, "")
     assert all(word in out for word in ("held-out loss", "positions/s", "left", "limit:"))
     assert "\x1b" not in out
-    assert Path(f"runs/{net}-2/quantised.bin").stat().st_size % 64 == 0
+    export = Path(f"runs/{net}-2/quantised.bin").read_bytes()
+    assert export.startswith(b"CBNF") if net == "threats" else len(export) % 64 == 0
 
 
 def test_the_length_of_a_superbatch_follows_the_data(run):

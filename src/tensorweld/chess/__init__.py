@@ -22,8 +22,10 @@ from ._errors import (
     QuantisationWarning,
     TrainingWarning,
 )
+from ._networks.active import active_features
 from ._networks.board import Board, from_numpy
 from ._networks.export import (
+    NO_PADDING,
     SaveEntry,
     quantise,
     save_quantised,
@@ -31,13 +33,9 @@ from ._networks.export import (
     warn_of_overflow,
 )
 from ._networks.features import FeatureSet, OutputBuckets, chess768, king_buckets, material_count
-from ._networks.network import (
-    NETWORKS,
-    Network,
-    fake_quantise,
-    perspective_network,
-    standard_network,
-)
+from ._networks.network import Network, fake_quantise, perspective_network
+from ._networks.standard import NETWORKS, standard_network
+from ._networks.threats import pawn_pairs, threats
 from ._training.checkpoints import Checkpoint, LogRow, load_checkpoint
 from ._training.loss_inputs import LossInputs
 from ._training.model import Model, Superbatch
@@ -50,6 +48,7 @@ _sys.meta_path.append(_old_names.OldNames())
 __all__ = [
     "FORMATS",
     "NETWORKS",
+    "NO_PADDING",
     "OPTIMISERS",
     "RECORD",
     "Board",
@@ -80,6 +79,7 @@ __all__ = [
     "Superbatch",
     "TrainingResult",
     "TrainingWarning",
+    "active_features",
     "chess768",
     "convert",
     "default_filter",
@@ -94,6 +94,7 @@ __all__ = [
     "load_sample",
     "material_count",
     "open_bulletformat",
+    "pawn_pairs",
     "perspective_network",
     "quantise",
     "save_optimiser_state",
@@ -103,6 +104,7 @@ __all__ = [
     "standard_network",
     "standard_save_list",
     "summarise",
+    "threats",
     "to_boards",
     "to_fens",
     "train",

@@ -10,10 +10,9 @@ import numpy as np
 from tensorweld._files import PathLike
 
 from .._data.bitboards import to_boards
-from .._data.fen import from_fens
-from .._data.records import THEIRS, Array, as_records, piece_count
-from .._data.validity import CAUSES, fault_codes
+from .._data.records import THEIRS, Array, piece_count
 from .._errors import ChessError
+from .._networks.active import sound_records
 from .layouts import INPUTS, find_layout
 
 ACTIVATIONS = ("screlu", "crelu")
@@ -61,11 +60,7 @@ class QuantisedNetwork:
 
         Accumulators wrap at 16 bits and the output at 32, as an engine's do.
         """
-        records = positions if isinstance(positions, np.ndarray) else from_fens(positions)
-        records = as_records(records)
-        codes = fault_codes(records)
-        for index in np.flatnonzero(codes):
-            raise ChessError(f"record {index}: {CAUSES[codes[index]]}")
+        records = sound_records(positions)
         scores = np.empty(len(records), np.int32)
         for start in range(0, len(records), 1024):
             scores[start : start + 1024] = self._scores(records[start : start + 1024])

@@ -11,6 +11,7 @@ from tensorweld._files import PathLike
 
 from .._errors import DataError
 from .._networks.export import ALIGNMENT, padding
+from .._networks.threat_network import MAGIC
 
 INPUTS = 768
 USUAL_BUCKETS = (1, 2, 4, 8, 16, 32)
@@ -59,6 +60,8 @@ def find_layout(path: PathLike, data: bytes, hidden: int | None, buckets: int | 
     """The one layout with the sizes that are given which accounts for every byte of the file."""
     if not data:
         raise DataError(path, "the file is empty")
+    if data.startswith(MAGIC + b"\x01\x00"):
+        raise DataError(path, "it is a Stormphrax network, with layers that cannot be evaluated")
     fits = list(_fitting(data, hidden, buckets))
     # Older exports pad with zeros or not at all, which is too weak a sign to guess buckets from.
     plain = [x for x in fits if x.plain and (buckets or x.buckets in _guessable(x, data))]

@@ -2,33 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import wraps
 from typing import Any
 
 import numpy as np
 
 import tensorweld as tw
+from tensorweld._flags import check_flags
 
-from .._data.fen import from_fens
+from .._data.fen import from_fens, to_fens
 from .._data.filters import name_of
 from .._data.positions import Positions
-from .._data.records import Array, as_records
+from .._data.records import FACTS, RECORD, Array, as_records
 from .._errors import ChessError
+from .packing import BYTES, nth_bit, running_counts
+from .views import Source, View
 
 SLOTS = 32
 _PROBE = ["rnbqkbnr/pppppppp/8/8/8/8/PPPPPPPP/RNBQKBNR w - - 0 1"] * 3
-_BYTES = 0x01010101
-_BITS = np.arange(256)[:, None] >> np.arange(8) & 1
-_FILES = np.argsort(1 - _BITS, kind="stable").astype(np.int32).ravel()  # [byte, n]: its nth set bit
 
 HostFunction = Callable[[Positions], Any]
 
 
-class Board:
+class Board(View):
     """Declares an input for raw bulletformat records, and reads their fields as int32 tensors.
 
     Everything faces the side to move. The pieces stand in 32 slots, in the order of their squares.
+    It is that side's `View`, so it has a view's attacks and bitboards too.
 
     Attributes:
         present: `[batch, 32]`, whether a slot holds a piece. Other slots hold nonsense below.
@@ -48,22 +50,55 @@ class Board:
         self.activations: dict[str, tw.Tensor] = {}
         self._host: dict[HostFunction, dict[str, tw.Tensor]] = {}
         self._several: set[HostFunction] = set()
+        self._detailed: set[HostFunction] = set()  # those that read more than a record holds
         records = builder.dense_input("records", (8,), tw.int32)
-        self.square, count = _squares(records[:, 0:1], records[:, 1:2])
-        self.present, self.piece_count = tw.arange(SLOTS, dtype=tw.int32) < count, count[:, 0]
+        square, count = _squares(records[:, 0:1], records[:, 1:2])
+        present, self.piece_count = tw.arange(SLOTS, dtype=tw.int32) < count, count[:, 0]
         code = (records[:, 2:6, None] >> (tw.arange(8, dtype=tw.int32) << 2)).reshape(-1, SLOTS)
-        self.kind, self.theirs = code & 7, (code >> 3) & 1
         labels = records[:, 6]
         self.score, self.result = (labels << 16) >> 16, (labels >> 16) & 255
-        self.king, self.their_king = (labels >> 24) & 63, records[:, 7] & 63
+        king, self.their_king = (labels >> 24) & 63, records[:, 7] & 63
+        super().__init__(Source(records, present, square, code & 15, []), 0, king, False)
 
-    def inputs(self, records: Array) -> dict[str, Array]:
-        """The part of a graph's batch that stands for an array of `RECORD`."""
-        records = as_records(records)
-        batch: dict[str, Array] = {"records": records.view("<i4").reshape(-1, 8)}
-        positions = Positions(records)
+    def views(self, *, mirrored: bool = False) -> tuple[View, View]:
+        """The board as the side to move sees it, and as its opponent does.
+
+        If `mirrored`, a side whose king is on files e to h sees it flipped left to right.
+        """
+        check_flags("views", mirrored=mirrored)
+        source = self._source
+        return View(source, 0, self.king, mirrored), View(source, 1, self.their_king, mirrored)
+
+    @contextmanager
+    def naming_positions(self, batch: Mapping[str, Array], first: int = 0) -> Iterator[None]:
+        """Around a call on `batch`: name the position that has more of something than its slots.
+
+        Compiled code can only say that there is one. `first` is the number of the batch's first.
+        """
+        try:
+            yield
+        except tw.IndexRangeError:
+            # One at a time, since a later list may be made of an earlier one, and fail with it.
+            for what, count, slots in self._source.limits:
+                counts = self._builder.build(outputs={"count": count}).forward(batch)["count"]
+                for row in np.flatnonzero(counts > slots):
+                    (fen,) = to_fens(batch["records"][row].view(RECORD))
+                    raise ChessError(
+                        f"position {first + row} has {counts[row]} {what}, but there are only "
+                        f"{slots} slots for them; the side to move sees it as {fen!r}"
+                    ) from None
+            raise
+
+    def inputs(self, records: Array | Positions) -> dict[str, Array]:
+        """The part of a graph's batch that stands for an array of `RECORD`, or for `Positions`."""
+        bare = Positions(as_records(records.records if isinstance(records, Positions) else records))
+        full = records if isinstance(records, Positions) else bare
+        batch: dict[str, Array] = {"records": bare.records.view("<i4").reshape(-1, 8)}
         for function, tensors in self._host.items():
-            arrays = _as_tuple(function(positions))
+            try:
+                arrays = _as_tuple(function(full if function in self._detailed else bare))
+            except ChessError as error:
+                raise ChessError(f"{name_of(function)} cannot be computed: {error}") from error
             if len(arrays) != len(tensors):
                 raise ChessError(f"{name_of(function)} must always return {len(tensors)} arrays")
             batch.update(zip(tensors, arrays, strict=True))
@@ -71,7 +106,12 @@ class Board:
 
     def _computed(self, function: HostFunction) -> Any:
         if function not in self._host:
-            found, tensors = function(Positions(from_fens(_PROBE))), {}
+            try:
+                found = function(Positions(from_fens(_PROBE)))
+            except ChessError:
+                found = function(example_positions())
+                self._detailed.add(function)
+            tensors = {}
             for n, array in enumerate(map(np.asarray, _as_tuple(found))):
                 if array.shape[:1] != (len(_PROBE),) or array.dtype.kind not in "biuf":
                     raise ChessError(
@@ -91,8 +131,8 @@ def from_numpy(function: Callable[[Positions], Any]) -> Callable[[Board], Any]:
     """Turn a NumPy function of `Positions` into a function of a `Board`.
 
     It returns an array or a tuple of arrays, each with a row for each position; they become
-    bool, int32 or float32 tensors. It is called on every batch, and once before, to learn the
-    shapes.
+    bool, int32 or float32 tensors. It is called on every batch, and before that on made-up
+    positions, to learn the shapes and whether it reads the ply, the clock or the move.
     """
 
     @wraps(function)
@@ -102,30 +142,22 @@ def from_numpy(function: Callable[[Positions], Any]) -> Callable[[Board], Any]:
     return on_board
 
 
+def example_positions(kind: type[Positions] = Positions) -> Positions:
+    """The start of a game that opens with e2e4, with all that any format stores."""
+    details = np.zeros((3, len(_PROBE)), np.int32)
+    details[FACTS] = 12 | 28 << 6
+    return kind(from_fens(_PROBE), "viriformat", details)
+
+
 def _as_tuple(result: Any) -> tuple[Any, ...]:
     return result if isinstance(result, tuple) else (result,)
 
 
 def _squares(low: tw.Tensor, high: tw.Tensor) -> tuple[tw.Tensor, tw.Tensor]:
-    """The places of the first 32 set bits of a 64-bit word, and how many are set.
-
-    Each slot picks its half of the word, compares its number with that half's four running counts
-    in one subtraction to find its rank, and looks up its file in a table.
-    """
-    below, above = _running_counts(low), _running_counts(high)
-    middle = below >> 24
-    count, upper = middle + (above >> 24), tw.arange(SLOTS, dtype=tw.int32) >= middle
-    before = tw.where(upper, (above << 8) + middle * _BYTES, below << 8)
-    # Each byte: 128, plus the slot's number, less the pieces on earlier ranks.
-    margins = tw.asarray(np.repeat(128 + np.arange(SLOTS, dtype=np.uint8), 4).view("<i4")) - before
-    start = ((((margins >> 12) & 0x080808) * 0x010101) >> 16) & 24  # 8 for each rank passed
-    rank, nth = (tw.where(upper, high, low) >> start) & 255, (margins >> start) & 7
-    file = tw.gather(tw.asarray(_FILES), (rank << 3) | nth)
-    return tw.where(upper, start + 32, start) + file, count
-
-
-def _running_counts(word: tw.Tensor) -> tw.Tensor:
-    """In each byte, how many bits are set in that byte and the lower ones."""
-    for width, mask in ((1, 0x55555555), (2, 0x33333333), (4, 0x0F0F0F0F)):
-        word = (word & mask) + ((word >> width) & mask)
-    return word * _BYTES
+    """The places of the first 32 set bits of a 64-bit word, and how many are set."""
+    below, above = running_counts(low), running_counts(high)
+    middle, slot = below >> 24, tw.arange(SLOTS, dtype=tw.int32)
+    upper = slot >= middle
+    before = tw.where(upper, (above << 8) + middle * BYTES, below << 8)
+    place = nth_bit(tw.where(upper, high, low), before, slot)
+    return tw.where(upper, place + 32, place), middle + (above >> 24)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import io
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -29,6 +30,7 @@ class SaveEntry:
 
     In order: the tensor named `factoriser` is added to each block of its height, `transform` maps
     the array to another, `transpose` makes it `[outputs, inputs]`, and it is multiplied by `scale`.
+    With `factors`, each row gets the factoriser's row that they name instead, or none for -1.
     Integers round halves away from zero, or are cut towards zero if `round` is false.
     """
 
@@ -40,6 +42,7 @@ class SaveEntry:
     transpose: bool = False
     factoriser: str | None = None
     transform: Callable[[Array], Array] | None = None
+    factors: Sequence[int] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         check_flag_fields(self)
@@ -47,7 +50,19 @@ class SaveEntry:
             raise ChessError(f"{self.name}: type {self.dtype!r} is not one of {', '.join(TYPES)}")
         if not (math.isfinite(self.scale) and self.scale > 0):
             raise ChessError(f"{self.name}: the scale must be positive, not {self.scale}")
+        if self.factors is not None:
+            if self.factoriser is None:
+                raise ChessError(f"{self.name}: factors need a factoriser")
+            object.__setattr__(self, "factors", tuple(self.factors))
 
+
+class _NoPadding(bytes):
+    def __repr__(self) -> str:
+        return "NO_PADDING"
+
+
+NO_PADDING: bytes = _NoPadding()
+"""In a save list: the file ends with its last entry."""
 
 SaveList = Sequence[SaveEntry | bytes]
 
@@ -69,11 +84,12 @@ def quantise(weights: Mapping[str, Array], save_list: SaveList) -> bytes:
     """The bytes of `quantised.bin`. Raises `QuantisationError` if a value does not fit."""
     if not save_list:
         raise ChessError("the save list is empty")
-    body = b"".join(
-        entry if isinstance(entry, bytes) else _encode(entry, _transformed(entry, weights))
-        for entry in save_list
-    )
-    return body + padding(len(body))
+    file = io.BytesIO()
+    for entry in save_list:
+        file.writelines([entry] if isinstance(entry, bytes) else _encoded(entry, weights))
+    if not any(isinstance(entry, _NoPadding) for entry in save_list):
+        file.write(padding(file.tell()))
+    return file.getvalue()
 
 
 def save_quantised(path: PathLike, weights: Mapping[str, Array], save_list: SaveList) -> None:
@@ -119,7 +135,8 @@ def _risk(
         bounds[name] = bound
     for end in (0, 1):
         extreme = {
-            name: np.broadcast_to(b[end], np.shape(weights[name])) for name, b in bounds.items()
+            name: np.broadcast_to(np.float32(bound[end]), np.shape(weights[name]))
+            for name, bound in bounds.items()
         }
         try:
             _check_range(entry, _transformed(entry, extreme))
@@ -131,19 +148,15 @@ def _risk(
 def _tensor(name: str, weights: Mapping[str, Array]) -> Array:
     if name not in weights:
         raise ChessError(f"the save list names {name!r}, but the weights are {sorted(weights)}")
-    return np.array(weights[name], np.float32, order="C")  # a copy, to be changed in place
+    return np.asarray(weights[name], np.float32)
 
 
 def _transformed(entry: SaveEntry, weights: Mapping[str, Array]) -> Array:
     values = _tensor(entry.name, weights)
+    if entry.factoriser is not None or entry.transform is not None:
+        values = values.copy()  # both may change it in place
     if entry.factoriser is not None:
-        shared = _tensor(entry.factoriser, weights)
-        if not shared.size or shared.shape[1:] != values.shape[1:] or values.size % shared.size:
-            raise ChessError(
-                f"{entry.name} has shape {values.shape}, which is not a stack of blocks like "
-                f"its factoriser {entry.factoriser}, {shared.shape}"
-            )
-        values.reshape(-1, *shared.shape)[...] += shared
+        _add_factoriser(entry, values, _tensor(entry.factoriser, weights))
     if entry.transform is not None:
         values = np.asarray(entry.transform(values))
         if values.dtype.kind not in "fiu":
@@ -153,11 +166,33 @@ def _transformed(entry: SaveEntry, weights: Mapping[str, Array]) -> Array:
     return values.T if entry.transpose else values
 
 
-def _encode(entry: SaveEntry, values: Array) -> bytes:
+def _add_factoriser(entry: SaveEntry, values: Array, shared: Array) -> None:
+    alike = shared.size and shared.shape[1:] == values.shape[1:]
+    if entry.factors is None:
+        if not alike or values.size % shared.size:
+            raise ChessError(
+                f"{entry.name} has shape {values.shape}, which is not a stack of blocks like "
+                f"its factoriser {entry.factoriser}, {shared.shape}"
+            )
+        values.reshape(-1, *shared.shape)[...] += shared
+        return
+    rows = np.asarray(entry.factors)
+    listed = shared.ndim and rows.shape == values.shape[:1] and rows.dtype.kind in "iu"
+    if not (alike and listed and ((rows >= -1) & (rows < len(shared))).all()):
+        raise ChessError(
+            f"the factors must name a row of {entry.factoriser}, {shared.shape}, or -1, for each "
+            f"row of {entry.name}, {values.shape}"
+        )
+    for row in np.flatnonzero(rows >= 0):
+        values[row] += shared[rows[row]]
+
+
+def _encoded(entry: SaveEntry, weights: Mapping[str, Array]) -> Iterator[bytes]:
+    values = _transformed(entry, weights)
     _check_range(entry, values)
     flat = values.ravel()  # in pieces, since a whole table in float64 is many times its export
-    pieces = (flat[start : start + _PIECE] for start in range(0, flat.size, _PIECE))
-    return b"".join(_scaled(entry, x).astype(TYPES[entry.dtype]).tobytes() for x in pieces)
+    for start in range(0, flat.size, _PIECE):
+        yield _scaled(entry, flat[start : start + _PIECE]).astype(TYPES[entry.dtype]).tobytes()
 
 
 def _scaled(entry: SaveEntry, values: Array) -> Array:

@@ -12,15 +12,13 @@ from tensorweld import nn
 from tensorweld._flags import check_flags
 
 from .._errors import ChessError
-from .board import SLOTS, Board
+from .accumulators import Accumulators, Rounding
+from .board import Board
 from .export import SaveEntry, SaveList, standard_save_list
-from .features import BLOCK, FeatureSet, OutputBuckets, chess768, king_buckets, material_count
+from .features import FeatureSet, OutputBuckets, chess768
 
-KING_BUCKETS = (0, 1, 2, 3, 4, 4, 5, 5, *[6] * 4, *[7] * 4, *[8] * 8, *[9] * 8)
-NETWORKS = ("small", "wide", "kings", "deep")
 ACTIVATIONS = {"screlu": nn.screlu, "crelu": nn.crelu}
 MOST_HIDDEN = 1 << 20
-HALF_LIMITS = (-0.99, 0.99)  # a table and its factoriser are added up on export
 
 
 @dataclass(frozen=True)
@@ -59,11 +57,34 @@ def fake_quantise(x: tw.Tensor, scale: float) -> tw.Tensor:
     return (whole + tw.trunc(2 * (scaled - whole))) / scale + (x - tw.stop_gradient(x))
 
 
+def export_rounding(entries: Sequence[SaveEntry]) -> Rounding:
+    """What rounds a tensor as its entry will, and leaves one without an entry as it is."""
+    scales = {entry.name: entry.scale for entry in entries if entry.dtype != "f32"}
+    return lambda name, x: fake_quantise(x, scales[name]) if name in scales else x
+
+
+def bucketed_layer(
+    b: tw.GraphBuilder,
+    board: Board,
+    number: int,
+    x: tw.Tensor,
+    width: int,
+    rounded: Rounding,
+    choice: tuple[tw.Tensor, int] | None,
+) -> tw.Tensor:
+    """Layer `l<number>`. `choice` is each position's bucket, and how many there are."""
+    board.activations[f"l{number - 1}"] = x
+    name = f"l{number}"
+    layer = b.affine(name, x.shape[-1], width * (choice[1] if choice else 1))
+    x = x @ rounded(f"{name}w", layer.weights) + rounded(f"{name}b", layer.bias)
+    return nn.select(x, *choice) if choice else x
+
+
 def perspective_network(
     name: str,
     hidden: int,
     *,
-    features: FeatureSet | None = None,
+    features: FeatureSet | Sequence[FeatureSet] | None = None,
     buckets: OutputBuckets | None = None,
     factorised: bool = False,
     layers: Sequence[int] = (),
@@ -77,7 +98,8 @@ def perspective_network(
 
     Args:
         hidden: the width of `l0`.
-        features: `chess768()` by default.
+        features: `chess768()` by default. Several add into one accumulator, each from a table of
+            its own: `l0w`, `l0w2` and so on, which are exported in that order.
         buckets: output buckets, for every layer after `l0`.
         factorised: add a shared block `l0f` of 768 rows to each block of `l0w`.
         layers: the widths of further hidden layers. With any, each perspective is taken through
@@ -94,84 +116,45 @@ def perspective_network(
         three_way=three_way,
         quantisation_aware=quantisation_aware,
     )
-    features = features or chess768()
+    features = chess768() if features is None else features
     if activation not in ACTIVATIONS:
         raise ChessError(f"activation {activation!r} is not one of {', '.join(ACTIVATIONS)}")
     if hidden < 1 or (layers and hidden % 2):
         raise ChessError(f"hidden must be positive{' and even' * bool(layers)}, not {hidden}")
     if max([hidden, *layers]) > MOST_HIDDEN:
         raise ChessError(f"hidden, and each later layer's width, may be at most {MOST_HIDDEN:,}")
-    if factorised and features.size % BLOCK:
-        raise ChessError(f"a factoriser needs blocks of {BLOCK} inputs, not {features.size}")
+    first = Accumulators(
+        list(features) if isinstance(features, Sequence) else [features], hidden, factorised
+    )
     widths, activate = [*layers, 3 if three_way else 1], ACTIVATIONS[activation]
-    save_list = _save_list(len(widths), buckets is not None, factorised, qa, qb)
-    scales = {e.name: e.scale for e in save_list if quantisation_aware and e.dtype != "f32"}
-
-    def exported(layer: tw.Affine) -> tw.Affine:
-        tensors = {f"{layer.name}w": layer.weights, f"{layer.name}b": layer.bias}
-        rounded = [fake_quantise(x, scales[n]) if n in scales else x for n, x in tensors.items()]
-        return tw.Affine(layer.name, *rounded)
+    save_list = first.save_list(qa) + _later_entries(len(widths), buckets is not None, qa, qb)
+    rounded = export_rounding(save_list if quantisation_aware else [])
 
     def forward(b: tw.GraphBuilder, board: Board) -> tw.Tensor:
-        first = exported(_first_layer(b, features.size, hidden, factorised))
-        sides = [first(side) for side in features(board)]
+        sides = first(b, board, rounded)
         halves = [nn.pairwise_mul(nn.crelu(x)) if layers else activate(x) for x in sides]
-        x, count = tw.concat(halves, axis=-1), buckets.count if buckets else 1
-        bucket = buckets.bucket(board) if buckets else None
+        x = tw.concat(halves, axis=-1)
+        choice = (buckets.bucket(board), buckets.count) if buckets else None
         for number, width in enumerate(widths, 1):
-            board.activations[f"l{number - 1}"] = x
-            x = exported(b.affine(f"l{number}", x.shape[-1], width * count))(x)
-            x = x if bucket is None else nn.select(x, bucket, count)
+            x = bucketed_layer(b, board, number, x, width, rounded, choice)
             x = activate(x) if number < len(widths) else x
         return x
 
     settings = {
         "hidden": hidden,
-        "features": str(features),
+        "features": str(first),
         "buckets": buckets and f"{buckets.count} by {buckets}",
         "activation": activation,
         "three_way": three_way,
         "quantisation_aware": quantisation_aware and f"on, with scales {qa} and {qb}",
     }
-    limits = dict.fromkeys(["l0w", "l0f"] if factorised else [], HALF_LIMITS)
-    return Network(name, forward, save_list, weight_limits=limits, settings=settings)
+    return Network(name, forward, save_list, weight_limits=first.limits, settings=settings)
 
 
-def standard_network(
-    net: str, hidden: int | None = None, *, name: str | None = None, **options: Any
-) -> Network:
-    """One of `NETWORKS`. `options` are those of `perspective_network`.
-
-    - small: (768 → 128)×2 → 1.
-    - wide: (768 → 1024)×2 → 1, in 8 material buckets.
-    - kings: the same, with 10 mirrored, factorised king buckets.
-    - deep: those inputs → 1024, multiplied pairwise → 16 → 32 → 1, in 8 material buckets.
-    """
-    if net not in NETWORKS:
-        raise ChessError(f"there is no network {net!r}; choose from {', '.join(NETWORKS)}")
-    design: dict[str, Any] = {} if net == "small" else {"buckets": material_count(8)}
-    if net in ("kings", "deep"):
-        design |= {"features": king_buckets(KING_BUCKETS, mirrored=True), "factorised": True}
-    if net == "deep":
-        design["layers"] = (16, 32)
-    if hidden is None:
-        hidden = 128 if net == "small" else 1024
-    return perspective_network(net if name is None else name, hidden, **design | options)
-
-
-def _first_layer(b: tw.GraphBuilder, inputs: int, hidden: int, factorised: bool) -> tw.Affine:
-    layer = b.affine("l0", inputs, hidden, effective_inputs=SLOTS if inputs > BLOCK else None)
-    if not factorised:
-        return layer
-    shared = tw.tile(b.weights("l0f", (BLOCK, hidden)), (inputs // BLOCK, 1))
-    return tw.Affine(layer.name, layer.weights + shared, layer.bias)
-
-
-def _save_list(depth: int, bucketed: bool, factorised: bool, qa: int, qb: int) -> list[SaveEntry]:
-    factoriser = "l0f" if factorised else None
-    entries = standard_save_list(qa=qa, qb=qb, output_buckets=bucketed, factoriser=factoriser)
-    if depth > 1:
-        entries[2:] = [SaveEntry("l1w", "i8", qb, transpose=True), SaveEntry("l1b")]
+def _later_entries(depth: int, bucketed: bool, qa: int, qb: int) -> list[SaveEntry]:
+    if depth == 1:
+        return standard_save_list(qa=qa, qb=qb, output_buckets=bucketed)[2:]
+    entries = [SaveEntry("l1w", "i8", qb, transpose=True), SaveEntry("l1b")]
     for number in range(2, depth + 1):
         entries += [SaveEntry(f"l{number}w", transpose=True), SaveEntry(f"l{number}b")]
     return entries

@@ -1,0 +1,51 @@
+"""The networks that `tensorweld train --net` knows by name."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+from .._errors import ChessError
+from .features import king_buckets, material_count
+from .network import Network, perspective_network
+from .threat_network import threat_network
+
+KING_BUCKETS = (0, 1, 2, 3, 4, 4, 5, 5, *[6] * 4, *[7] * 4, *[8] * 8, *[9] * 8)
+NETWORKS = ("small", "wide", "kings", "deep", "threats")
+
+
+def standard_network(
+    net: str, hidden: int | None = None, *, name: str | None = None, **options: Any
+) -> Network:
+    """One of `NETWORKS`. `options` are those of `perspective_network`.
+
+    - small: (768 → 128)×2 → 1.
+    - wide: (768 → 1024)×2 → 1, in 8 material buckets.
+    - kings: the same, with 10 mirrored, factorised king buckets.
+    - deep: those inputs → 1024, multiplied pairwise → 16 → 32 → 1, in 8 material buckets.
+    - threats: Stormphrax's, with threats and pawn pairs. Its options are `quantisation_aware`,
+      and the `slots` of `threats`.
+    """
+    if net not in NETWORKS:
+        raise ChessError(f"there is no network {net!r}; choose from {', '.join(NETWORKS)}")
+    name = net if name is None else name
+    if hidden is None:
+        hidden = 128 if net == "small" else 1024
+    if net == "threats":
+        return threat_network(name, hidden, **_threat_options(options))
+    design: dict[str, Any] = {} if net == "small" else {"buckets": material_count(8)}
+    if net in ("kings", "deep"):
+        design |= {"features": king_buckets(KING_BUCKETS, mirrored=True), "factorised": True}
+    if net == "deep":
+        design["layers"] = (16, 32)
+    return perspective_network(name, hidden, **design | options)
+
+
+def _threat_options(options: dict[str, Any]) -> dict[str, Any]:
+    fixed = {"activation": "crelu", "three_way": False}
+    own = {name: x for name, x in options.items() if name not in fixed or x != fixed[name]}
+    for name in own.keys() - inspect.signature(threat_network).parameters.keys():
+        raise ChessError(
+            f"the engine's file fixes the design of threats, so {name} cannot be {own[name]!r}"
+        )
+    return own
