@@ -93,6 +93,35 @@ def viriformat(game):
     return data + bytes(4)
 
 
+def montyformat(game):
+    board = game[0].board
+    planes = (
+        board.occupied_co[False],
+        board.rooks | board.queens | board.kings,
+        board.knights | board.bishops | board.kings,
+        board.pawns | board.bishops | board.queens,
+    )
+    held, files = 0, [0, 7, 0, 7]
+    for rook in (square for square in range(64) if board.castling_rights >> square & 1):
+        right = 2 * (rook > 7) + (rook > board.king(rook < 8))
+        held, files[right] = held | 8 >> right, rook & 7
+    files = files if board.chess960 else [0] * 4
+    state = not board.turn, board.ep_square or 0, held, board.halfmove_clock, board.fullmove_number
+    data = struct.pack("<4Q4BH5B", *planes, *state, *files, game[0].result)
+    for ply in game:
+        board, move = ply.board, ply.move
+        origin, target, kind = move.from_square, move.to_square, 4 * board.is_capture(move)
+        if board.is_castling(move):
+            kind = 2 + board.is_queenside_castling(move)
+            target = (origin & 56) + (6 if kind == 2 else 2)
+        elif move.promotion:
+            kind += 6 + move.promotion
+        elif board.piece_type_at(origin) == 1:
+            kind += board.is_en_passant(move) or abs(origin - target) == 16
+        data += struct.pack("<Hh", origin << 10 | target << 4 | kind, ply.score)
+    return data + bytes(4)
+
+
 def zig(value):
     value = (value + 32768) % 65536 - 32768
     return 2 * value if value >= 0 else -2 * value - 1
@@ -202,8 +231,8 @@ class Games:
             return "".join(map(lines[format], plies)).encode()
         if format == "binpack":
             return b"".join(chunk(games[at : at + 4]) for at in range(0, len(games), 4))
-        if format == "viriformat":
-            return b"".join(map(viriformat, games))
+        if writer := {"viriformat": viriformat, "montyformat": montyformat}.get(format):
+            return b"".join(map(writer, games))
         return self.expected if format == "bulletformat" else b"".join(map(marlinformat, plies))
 
 
@@ -223,7 +252,7 @@ def encoded(games):
     cache = {}
 
     def encoded(format):
-        if format in ("viriformat", "binpack"):
+        if format in ("viriformat", "binpack", "montyformat"):
             pytest.importorskip("numba")
         if format not in cache:
             cache[format] = games.encode(format)

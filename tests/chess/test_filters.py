@@ -1,9 +1,20 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from tensorweld.chess import RECORD, ChessError, DataError, Dataset, Filter, from_fens, to_fens
+from tensorweld.chess import (
+    FILTERS,
+    RECORD,
+    ChessError,
+    DataError,
+    Dataset,
+    Filter,
+    from_fens,
+    to_fens,
+)
+from tensorweld.chess._data import chances
 
 
 def tactical(ply):
@@ -24,6 +35,35 @@ def believable(ply):
     return [ply.score <= 100, abs(ply.score) <= 100, ply.score >= -100][ply.result]
 
 
+def lands_on_enemy(ply):
+    return ply.board.color_at(ply.move.to_square) == (not ply.board.turn)
+
+
+def lead(ply):
+    values = {1: 208, 2: 781, 3: 825, 4: 1276, 5: 2538, 6: 0}
+    return sum(values[p.piece_type] * (2 * p.color - 1) for p in ply.board.piece_map().values())
+
+
+def exchange(ply):
+    """Slowly, by playing the captures out on python-chess's board."""
+    values, square = {None: 0, 1: 100, 2: 300, 3: 300, 4: 500, 5: 900}, ply.move.to_square
+
+    def after(board, move):
+        won = 100 if board.is_en_passant(move) else values[board.piece_type_at(square)]
+        won += values[move.promotion] - 100 if move.promotion else 0
+        board = board.copy(stack=False)
+        board.push(move)
+        if not (replies := board.attackers(board.turn, square)):
+            return won
+        if board.piece_type_at(square) == 6:
+            return -math.inf
+        origin = min(replies, key=lambda s: (board.piece_type_at(s), s ^ 56 * (not ply.board.turn)))
+        promotes = board.piece_type_at(origin) == 1 and square >> 3 in (0, 7)
+        return won - max(after(board, type(move)(origin, square, 5 if promotes else None)), 0)
+
+    return 0 if ply.board.is_castling(ply.move) else after(ply.board, ply.move)
+
+
 @pytest.mark.parametrize(
     ("format", "filter", "keeps"),
     [
@@ -33,6 +73,10 @@ def believable(ply):
         ("binpack", Filter(min_pieces=25), lambda ply: len(ply.board.piece_map()) >= 25),
         ("viriformat", Filter(max_eval_incorrectness=100), believable),
         ("bulletformat", Filter(filter_check=True), lambda ply: not ply.board.is_check()),
+        ("montyformat", Filter(filter_captures=True), lambda ply: not lands_on_enemy(ply)),
+        ("plain", Filter(filter_captures=True), lambda ply: not lands_on_enemy(ply)),
+        ("binpack", Filter(max_exchange=0), lambda ply: not tactical(ply) or exchange(ply) < 0),
+        ("bulletformat", Filter(min_imbalance=781), lambda ply: abs(lead(ply)) >= 781),
         ("text", Filter(min_ply=31), lambda ply: ply.board.ply() >= 31),
     ],
 )
@@ -79,6 +123,60 @@ def test_random_filters_drop_at_their_rates():
         assert kept[0] / len(records) == pytest.approx(share, abs=0.015)
 
 
+@pytest.mark.parametrize("format", ["viriformat", "plain"])
+def test_exchanges_agree_with_playing_them_out(games, encoded, write, format):
+    expected = [exchange(ply) for ply in games.plies]
+    assert {-900, -200, 0, 100, 200, 800} <= set(expected)
+    pieces = Dataset(write(encoded(format)), filter=Filter())
+    assert np.concatenate([positions.exchange for positions in pieces]).tolist() == expected
+
+
+def at_ply(write, plies, score=0, result=0):
+    record = "fen 4k3/8/8/8/8/8/4P3/4K2R w\nscore %d\nresult %d\nply %d\ne\n"
+    return write("".join(record % (score, result, ply) for ply in plies))
+
+
+def test_the_figures_of_nnue_pytorch(write):
+    (positions,) = Dataset(at_ply(write, [64], score=300, result=1))
+    assert chances.result_by_ply(positions)[0] == pytest.approx(0.647602, abs=1e-6)
+    target = FILTERS["nnue-pytorch"].piece_count_target
+    assert (target[4], target[20], sum(target)) == pytest.approx((0.1875, 1.053125, 23.0015625))
+
+
+def test_early_plies_are_thinned(write):
+    shares = {-1: 1, 0: 0.1, 8: 0.2, 14: 0.5, 19: 0.875, 20: 1, 300: 1}
+    data = Dataset(at_ply(write, list(shares) * 1500), filter=Filter(soft_min_ply=20))
+    plies = np.concatenate([positions.ply for positions in data])
+    assert {ply: (plies == ply).sum() / 1500 for ply in shares} == pytest.approx(shares, abs=0.04)
+
+
+def test_piece_counts_reach_their_target():
+    fens = [f"4k3/8/8/8/8/8/{pawns}/4K3 w" for pawns in ("P7", "PP6", "PPP5", "PPPP4")]
+    records = np.repeat(from_fens(fens), [20_000, 6000, 4000, 2000])
+    target = [0, 0, 0, 1, 1, 2] + [0] * 27
+    for options, expected in [
+        ({"piece_count_scale": 0.25}, [2000, 2000, 4000, 0]),
+        ({"piece_count_least": 0.05}, [1000, 1000, 2000, 0]),
+    ]:
+        (kept,) = Dataset(records, filter=Filter(piece_count_target=target, **options))
+        assert np.bincount(kept.piece_count, minlength=7)[3:] == pytest.approx(expected, rel=0.1)
+
+
+def test_nnue_pytorch_keeps_as_much_of_a_real_file(shared):
+    pytest.importorskip("numba")
+
+    def kept(filter, **options):
+        return len(Dataset(shared / "sf_small.binpack", filter=filter, **options).records())
+
+    fillers, whole = Filter(filter_filler=True, filter_guessed_filler=True), FILTERS["nnue-pytorch"]
+    assert kept(fillers) == kept(fillers, keep=lambda p: p.result < 3) == 377_630
+    assert kept(replace(fillers, filter_check=True, filter_captures=True)) == 324_089
+    untargeted = replace(whole, piece_count_target=None)
+    assert kept(replace(untargeted, soft_min_ply=0)) == pytest.approx(196_500, rel=0.005)
+    assert kept(untargeted) == pytest.approx(181_800, rel=0.005)
+    assert kept(whole) == pytest.approx(33_500, rel=0.1)
+
+
 def test_misuse_is_named(sample):
     with pytest.raises(DataError, match="bulletformat does not store the ply"):
         Dataset(sample.held_out, filter=Filter(min_ply=3)).records()
@@ -86,3 +184,7 @@ def test_misuse_is_named(sample):
         Dataset(sample.held_out, keep=lambda positions: positions.score).records()
     with pytest.raises(ChessError, match="probability"):
         Filter(random_fen_skip_probability=30)
+    wrong = {"soft_min_ply": -1, "wdl_model": "x", "piece_count_target": [0] * 33}
+    for name, value in (wrong | {"piece_count_least": 0, "min_imbalance": -1}).items():
+        with pytest.raises(ChessError, match=name):
+            Filter(**{name: value})

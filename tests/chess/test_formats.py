@@ -15,7 +15,7 @@ from tensorweld.chess._data import bits
 from tensorweld.chess._data.readers import fixed
 from tensorweld.chess._data.readers import games as game_readers
 
-BINARY = ["bulletformat", "marlinformat", "viriformat", "binpack"]
+BINARY = ["bulletformat", "marlinformat", "viriformat", "binpack", "montyformat"]
 REAL_FILES = {
     "batch.bf": "bulletformat",
     "viridithas_test.vf": "viriformat",
@@ -75,14 +75,14 @@ def test_joined_files_span_many_pieces(games, encoded, write, either_path, forma
     assert everything(write(encoded(format) * copies)).tobytes() == games.expected * copies
 
 
-@pytest.mark.parametrize("format", ["viriformat", "marlinformat"])
+@pytest.mark.parametrize("format", ["viriformat", "marlinformat", "montyformat"])
 def test_chess960(games960, write, format):
     pytest.importorskip("numba")
     assert sum(ply.board.is_castling(ply.move) for ply in games960.plies) > 3
     assert everything(write(games960.encode(format))).tobytes() == games960.expected
 
 
-@pytest.mark.parametrize("format", ["viriformat", "binpack", "plain"])
+@pytest.mark.parametrize("format", ["viriformat", "binpack", "plain", "montyformat"])
 def test_facts_agree_with_python_chess(games, encoded, write, format):
     facts = {
         "ply": lambda board, move: board.ply(),
@@ -93,6 +93,7 @@ def test_facts_agree_with_python_chess(games, encoded, write, format):
         "is_capture": lambda board, move: board.is_capture(move),
         "is_castling": lambda board, move: board.is_castling(move),
         "is_promotion": lambda board, move: bool(move.promotion),
+        "promoted_to": lambda board, move: (move.promotion or 1) - 1,
         "move_from": lambda board, move: move.from_square ^ 56 * (not board.turn),
     }
     assert any(ply.board.is_en_passant(ply.move) for ply in games.plies)
@@ -117,6 +118,12 @@ def test_facts_agree_with_python_chess(games, encoded, write, format):
             "42494e50 24000000 10000000 00001090 daf00000 00000000 00000000 00000000 3ccc01f3 "
             "404f0003 00012604",
             (250, 270),
+        ),
+        (
+            "montyformat",
+            "00000000 00000010 90000000 00000010 10000000 00000010 00100000 00000000 01000403 "
+            "28000007 000702 30f338ff 62105dff 00000000",
+            (-200, -163),
         ),
     ],
 )
@@ -196,7 +203,7 @@ def test_cut_files(games, encoded, write, format, missing):
     assert data.counts.bad.total() == 1
 
 
-@pytest.mark.parametrize("format", ["viriformat", "binpack"])
+@pytest.mark.parametrize("format", ["viriformat", "binpack", "montyformat"])
 def test_skipping_finds_the_next_game(games, encoded, write, format):
     whole = encoded(format)
     path = write(whole + b"\xff" * 77 + whole)

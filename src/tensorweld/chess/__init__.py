@@ -5,7 +5,7 @@ import sys as _sys
 from . import _old_names, schedules
 from ._data.bitboards import to_boards
 from ._data.fen import from_fens, to_fens
-from ._data.filters import FORMATS, Counts, Filter, default_filter
+from ._data.filters import FILTERS, FORMATS, Counts, Filter, default_filter
 from ._data.positions import Positions
 from ._data.readers.detect import detect_format
 from ._data.reading import Dataset, open_bulletformat
@@ -46,6 +46,7 @@ from ._training.run import TrainingResult, train
 _sys.meta_path.append(_old_names.OldNames())
 
 __all__ = [
+    "FILTERS",
     "FORMATS",
     "NETWORKS",
     "NO_PADDING",

@@ -9,7 +9,7 @@ from types import ModuleType
 
 # `_networks` and `_training` are packages, which export what the files of those names held.
 _PARTS = {
-    "_data": "fen filters positions reading sample stream tools "
+    "_data": "fen positions reading sample stream tools "
     "readers readers.detect readers.fixed readers.games native native.binpack native.viriformat",
     "_networks": "board export features",
     "_training": "checkpoints optimiser_state recipe",
@@ -17,6 +17,7 @@ _PARTS = {
 }
 _MOVED = {f"_{name}": [f"{part}.{name}"] for part in _PARTS for name in _PARTS[part].split()}
 _MOVED["_recipe"].append("_training.model")
+_MOVED["_filters"] = ["_data.filters", "_data.rules", "_data.sieve"]
 _MOVED["_records"] = ["_data.bitboards"]
 _MOVED["_readers.text"] = ["_data.readers.text", "_data.readers.plain"]
 # A dataset of games holds its decoder, which names the functions that it calls.

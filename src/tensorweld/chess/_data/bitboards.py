@@ -17,6 +17,8 @@ from .records import (
     KING,
     KNIGHT,
     NIBBLE_BITS,
+    ONTO_ENEMY,
+    PROMOTED_SHIFT,
     PROMOTION,
     Array,
     Record,
@@ -102,25 +104,57 @@ def rook_attacks(occupied: Word, square: Word) -> Word:
 
 
 @shared
-def in_check(board: Bitboards, side: Word) -> Word:
+def attackers(board: Bitboards, square: Word, side: Word) -> Word:
+    """The pieces of `side` that attack `square`."""
     occupied, ones, twos, fours, _ = board
-    king = lowest(kings(board) & pieces_of(board, side)) & 63
-    attackers: Word = (
-        bishop_attacks(occupied, king) & (twos | fours) & ~ones
-        | rook_attacks(occupied, king) & (ones & twos | fours & ~ones)
-        | STEPS[KNIGHT, king] & ones & ~(twos | fours)
-        | PAWN_ATTACKS[side & 1, king] & pawns(board)
+    squares: Word = (
+        bishop_attacks(occupied, square) & (twos | fours) & ~ones
+        | rook_attacks(occupied, square) & (ones & twos | fours & ~ones)
+        | STEPS[KNIGHT, square] & ones & ~(twos | fours)
+        | STEPS[KING, square] & kings(board)
+        | PAWN_ATTACKS[side & 1 ^ 1, square] & pawns(board)
     )
-    return attackers & pieces_of(board, side ^ 1) != 0
+    return squares & pieces_of(board, side)
+
+
+@shared
+def in_check(board: Bitboards, side: Word) -> Word:
+    king = lowest(kings(board) & pieces_of(board, side)) & 63
+    return attackers(board, king, side ^ 1) & ~kings(board) != 0
+
+
+@shared
+def lift(board: Bitboards, squares: Word) -> Bitboards:
+    keep = ~squares
+    return board[0] & keep, board[1] & keep, board[2] & keep, board[3] & keep, board[4] & keep
 
 
 @shared
 def move_facts(board: Bitboards, side: Word, move: Move) -> Word:
-    origin, target, kind, _ = move
-    takes = (pieces_of(board, side ^ 1) >> target & 1) & (origin != target) | (kind == EN_PASSANT)
-    flags = BLACK * side | CAPTURE * takes
-    flags |= PROMOTION * (kind == PROMOTES) | CASTLING * (kind == CASTLES)
-    return origin | target << 6 | flags
+    origin, target, kind, promoted = move
+    onto_enemy = (pieces_of(board, side ^ 1) >> target & 1) & (origin != target)
+    flags = BLACK * side | (CAPTURE | ONTO_ENEMY) * onto_enemy | CAPTURE * (kind == EN_PASSANT)
+    flags |= (PROMOTION | promoted << PROMOTED_SHIFT) * (kind == PROMOTES)
+    return origin | target << 6 | flags | CASTLING * (kind == CASTLES)
+
+
+@shared
+def move_in(facts: Word) -> Move:
+    """The move, as played, that `move_facts` was given."""
+    passing = facts & (CAPTURE | ONTO_ENEMY) == CAPTURE
+    kind = PROMOTES * (facts & PROMOTION != 0) + CASTLES * (facts & CASTLING != 0)
+    return facts & 63, facts >> 6 & 63, kind + EN_PASSANT * passing, facts >> PROMOTED_SHIFT
+
+
+@shared
+def pack_rights(rooks: Word, en_passant: Word) -> Word:
+    """The rooks that may castle and the en-passant square (0 for none), as played, in 22 bits."""
+    return rooks & 255 | rooks >> 48 & 0xFF00 | en_passant << 16
+
+
+@shared
+def unpack_rights(packed: Word) -> tuple[Word, Word]:
+    return packed & 255 | (packed & 0xFF00) << 48, packed >> 16
 
 
 @shared

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
-
-import numpy as np
+from typing import Literal
 
 from tensorweld._flags import check_flag_fields
 
 from .._errors import ChessError
-from .bitboards import pawns
-from .bits import popcount
-from .positions import GAME_FORMATS, Positions
-from .records import CAPTURE, CASTLING, CHECK, PROMOTION, Array
+from .chances import spline
+from .positions import Positions
+from .records import Array
 
-FORMATS = ("bulletformat", "marlinformat", "viriformat", "binpack", "plain", "text", "book")
-FILLER_SCORE = 32_002
+FORMATS = (
+    *("bulletformat", "marlinformat", "viriformat", "binpack", "plain", "text", "book"),
+    "montyformat",
+)
+_LAST_PLY = 1 << 16
 
 Keep = Callable[[Positions], Array]
 
@@ -50,23 +50,81 @@ class Filter:
     """Drop at random, with one of 33 probabilities chosen by the number of pieces."""
     wdl_filtered: bool = False
     """Drop at random, with the probability that the score and material give another result."""
+    wdl_model: Literal["viriformat", "nnue-pytorch"] = "viriformat"
+    """Whose model gives that probability. nnue-pytorch's looks at the ply, not the material."""
+    filter_guessed_filler: bool = False
+    """In a binpack, drop a score of 0 that follows one beyond ±100 in a decisive game."""
+    filter_captures: bool = False
+    """Drop if the move lands on an enemy piece. En passant and quiet promotions stay."""
+    max_exchange: int | None = None
+    """Drop if the move captures or promotes, and its `Positions.exchange` is this or more."""
+    min_imbalance: int = 0
+    """Drop if neither side leads by this much material, at Stockfish's values (a pawn is 208)."""
+    soft_min_ply: int = 0
+    """Drop at random before this ply, from 90% at ply 0 downwards on nnue-pytorch's curve."""
+    piece_count_target: tuple[float, ...] | None = None
+    """Drop at random, towards these 33 relative shares of the positions with 0 to 32 pieces."""
+    piece_count_scale: float = 0.5
+    """The chance of being kept for a number of pieces that already has its target share."""
+    piece_count_least: float | None = None
+    """In place of that, the chance for the number that is furthest over its target."""
 
     def __post_init__(self) -> None:
         check_flag_fields(self)
-        by_count = self.material_count_probabilities
-        if by_count is not None:
-            if len(by_count) != 33:
-                raise ChessError(f"material_count_probabilities needs 33, not {len(by_count)}")
-            by_count = tuple(map(float, by_count))
-            object.__setattr__(self, "material_count_probabilities", by_count)
-        for probability in (self.random_fen_skip_probability, *(by_count or ())):
+        for name in ("material_count_probabilities", "piece_count_target"):
+            if (by_count := getattr(self, name)) is not None:
+                if len(by_count) != 33:
+                    raise ChessError(f"{name} needs 33, not {len(by_count)}")
+                object.__setattr__(self, name, tuple(map(float, by_count)))
+        by_count, target = self.material_count_probabilities or (), self.piece_count_target
+        for probability in (self.random_fen_skip_probability, *by_count):
             if not 0 <= probability <= 1:
                 raise ChessError(f"a probability must be from 0 to 1, not {probability}")
-        for name in ("min_ply", "min_pieces", "max_eval", "max_eval_incorrectness"):
+        for name in ("piece_count_scale", "piece_count_least"):
+            if (chance := getattr(self, name)) is not None and not 0 < chance <= 1:
+                raise ChessError(f"{name} must be above 0 and at most 1, not {chance}")
+        if target and not (min(target) >= 0 and 0 < sum(target) < math.inf):
+            raise ChessError("piece_count_target must be finite, never negative and not all zero")
+        for name in (
+            "min_ply",
+            "min_pieces",
+            "max_eval",
+            "max_eval_incorrectness",
+            "min_imbalance",
+        ):
             if (getattr(self, name) or 0) < 0:
                 raise ChessError(f"{name} must not be negative, but is {getattr(self, name)}")
+        if self.soft_min_ply not in range(_LAST_PLY):
+            raise ChessError(f"soft_min_ply must be a whole number from 0 to {_LAST_PLY - 1:,}")
+        object.__setattr__(self, "soft_min_ply", int(self.soft_min_ply))
+        if self.wdl_model not in ("viriformat", "nnue-pytorch"):
+            raise ChessError(f"wdl_model is viriformat or nnue-pytorch, not {self.wdl_model!r}")
 
 
+FILTERS = {
+    "nnue-pytorch": Filter(
+        filter_filler=True,
+        filter_guessed_filler=True,
+        filter_check=True,
+        filter_captures=True,
+        wdl_filtered=True,
+        wdl_model="nnue-pytorch",
+        soft_min_ply=20,
+        piece_count_target=spline([0, 0.4, 1, 1, 0.75]),
+        piece_count_least=0.025,
+    ),
+    "pawnocchio": Filter(
+        min_ply=16,
+        min_pieces=4,
+        max_eval=10_000,
+        max_eval_incorrectness=2500,
+        filter_tactical=True,
+        filter_check=True,
+        filter_castling=True,
+        random_fen_skip_probability=0.15,
+        piece_count_target=tuple(1 - (count - 16) ** 2 / 512 for count in range(33)),
+    ),
+}
 _DEFAULTS = {
     "viriformat": Filter(
         min_ply=16, min_pieces=4, max_eval=31_339, filter_tactical=True, filter_check=True
@@ -129,138 +187,5 @@ class Counts:
         return "\n".join(lines)
 
 
-class SimpleRules(NamedTuple):
-    """The rules that a game decoder can apply itself, as plain integers. These drop nothing."""
-
-    filler: int = 0
-    min_ply: int = 0
-    min_pieces: int = 0
-    max_eval: int = 1 << 16
-    flags: int = 0
-
-    @classmethod
-    def of(cls, rules: Filter) -> SimpleRules:
-        flags = (CAPTURE | PROMOTION) * rules.filter_tactical
-        flags |= CHECK * rules.filter_check | CASTLING * rules.filter_castling
-        max_eval = cls().max_eval if rules.max_eval is None else rules.max_eval
-        values = rules.filter_filler, rules.min_ply, rules.min_pieces, max_eval, flags
-        return cls(*(math.ceil(min(value, 1 << 31)) for value in values))
-
-    @property
-    def reasons(self) -> tuple[str, ...]:
-        return (
-            f"filler (score {FILLER_SCORE})",
-            f"ply below {self.min_ply}",
-            f"fewer than {self.min_pieces} pieces",
-            f"score of ±{self.max_eval} or beyond",
-            "capture or promotion",
-            "in check",
-            "castling",
-        )
-
-
-NO_RULES = SimpleRules()
-
-
-class Sieve:
-    """The built-in filter for each format, followed by the user's own functions."""
-
-    def __init__(self, filter: Filters, keep: Keep | Sequence[Keep]) -> None:
-        self.functions = [keep] if callable(keep) else list(keep)
-        if isinstance(filter, Filter):
-            filter = dict.fromkeys(FORMATS, filter)
-        elif filter is not None and not isinstance(filter, Mapping):
-            raise ChessError("filter takes a Filter, or one by format; pass functions as keep")
-        self.filters = {format: default_filter(format) for format in FORMATS}
-        self.filters |= {check_format(format): rules for format, rules in (filter or {}).items()}
-
-    def for_decoder(self, format: str) -> SimpleRules:
-        """The rules to apply while decoding: none if a user's function must see every position."""
-        if format in GAME_FORMATS and not self.functions:
-            return SimpleRules.of(self.filters[format])
-        return NO_RULES
-
-    def apply(
-        self,
-        positions: Positions,
-        counts: Counts,
-        seed: Sequence[int],
-        done: SimpleRules = NO_RULES,
-    ) -> Array | None:
-        """The indices to keep, or None for all. The decoder has applied the rules in `done`."""
-        counts.read += len(positions)
-        dropped, total = np.zeros(len(positions), bool), 0
-        for reason, drop in self._verdicts(positions, seed, done) if len(positions) else ():
-            dropped |= drop
-            if more := int(np.count_nonzero(dropped)) - total:
-                counts.dropped[reason] += more
-                total += more
-        return np.flatnonzero(~dropped) if total else None
-
-    def _verdicts(
-        self, positions: Positions, seed: Sequence[int], done: SimpleRules
-    ) -> Iterator[tuple[str, Array]]:
-        rules = self.filters[positions.format]
-        if done == NO_RULES:
-            yield from _simple_drops(SimpleRules.of(rules), positions)
-        if rules.max_eval_incorrectness is not None:
-            score = positions.score
-            error = np.choose(positions.result, [score, np.abs(score), -score])
-            yield "score contradicts the result", error > rules.max_eval_incorrectness
-        for draw, (reason, probability) in enumerate(_random_drops(rules, positions)):
-            yield reason, np.random.default_rng([*seed, draw]).random(len(positions)) < probability
-        for function in self.functions:
-            keep = np.asarray(function(positions))
-            if keep.dtype != bool or keep.shape != (len(positions),):
-                raise ChessError(
-                    f"the filter {name_of(function)} must return {len(positions)} booleans, one "
-                    f"for each position, not {keep.dtype} with shape {keep.shape}"
-                )
-            yield f"rejected by {name_of(function)}", ~keep
-
-
 def name_of(function: object) -> str:
     return str(getattr(function, "__name__", type(function).__name__))
-
-
-def _simple_drops(rules: SimpleRules, positions: Positions) -> Iterator[tuple[str, Array]]:
-    filler, early, empty, extreme, tactical, check, castling = rules.reasons
-    if rules.filler:
-        yield filler, positions.score == FILLER_SCORE
-    if rules.min_ply:
-        yield early, (positions.ply >= 0) & (positions.ply < rules.min_ply)
-    if rules.min_pieces:
-        yield empty, positions.piece_count < rules.min_pieces
-    if rules.max_eval < NO_RULES.max_eval:
-        yield extreme, np.abs(positions.score) >= rules.max_eval
-    if rules.flags & CAPTURE:
-        yield tactical, positions.is_capture | positions.is_promotion
-    if rules.flags & CHECK:
-        yield check, positions.in_check
-    if rules.flags & CASTLING:
-        yield castling, positions.is_castling
-
-
-def _random_drops(rules: Filter, positions: Positions) -> Iterator[tuple[str, Array | float]]:
-    if rules.random_fen_skip_probability:
-        yield "at random", rules.random_fen_skip_probability
-    if (by_count := rules.material_count_probabilities) is not None:
-        yield "at random, by piece count", np.array(by_count)[positions.piece_count]
-    if rules.wdl_filtered:
-        yield "at random, by unlikely result", 1 - _probability_of_result(positions)
-
-
-def _probability_of_result(positions: Positions) -> Array:
-    """viriformat's model of the result, given the score and the material left."""
-    _, ones, twos, fours, _ = board = positions._bitboards
-    worth = (1, pawns(board)), (3, (ones ^ twos) & ~fours), (5, ones & twos), (9, fours & ~ones)
-    material = sum(value * popcount(squares) for value, squares in worth)
-    x = np.clip(material, 17, 78) / 58
-    centre = np.polyval([6.87155862, -39.65226391, 90.68460352, 170.66996364], x)
-    spread = 1.5 * np.polyval([-7.19890710, 56.13947185, -139.91091183, 182.81007427], x)
-    win, loss = (
-        0.5 + 0.5 * np.tanh((score - centre) / spread / 2)
-        for score in (positions.score, -positions.score)
-    )
-    probability: Array = np.choose(positions.result, [loss, np.maximum(1 - win - loss, 0), win])
-    return probability

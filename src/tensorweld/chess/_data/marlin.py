@@ -20,6 +20,13 @@ def read_marlin(stored: Record) -> tuple[Bitboards, Word, Word, Word, Word, Word
 
 
 @shared
+def read_marlin_rights(stored: Record) -> tuple[Word, Word]:
+    """The rooks that may castle, and the en-passant square or 0."""
+    _, ones, twos, fours, _ = from_nibbles(stored[0], stored[1], stored[2])
+    return twos & fours & ~ones, stored[3] & 63
+
+
+@shared
 def decode_marlin(stored: Record) -> tuple[Record, tuple[Word, Word, Word]]:
     """The position as a bulletformat record, and its details."""
     board, side, clock, ply, score, result = read_marlin(stored)

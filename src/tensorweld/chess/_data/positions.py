@@ -10,6 +10,7 @@ import numpy as np
 
 from .._errors import ChessError
 from . import bitboards
+from .exchange import exchange
 from .fen import format_placements
 from .records import (
     BLACK,
@@ -21,6 +22,7 @@ from .records import (
     FACTS,
     OPAQUE,
     PLY,
+    PROMOTED_SHIFT,
     PROMOTION,
     RECORD,
     Array,
@@ -28,7 +30,7 @@ from .records import (
     piece_count,
 )
 
-GAME_FORMATS = ("viriformat", "binpack")
+GAME_FORMATS = ("viriformat", "binpack", "montyformat")
 FORMATS_WITH_MOVES = (*GAME_FORMATS, "plain")
 
 _T = TypeVar("_T")
@@ -138,6 +140,21 @@ class Positions:
     def is_castling(self) -> Array:
         """Whether the move played castles."""
         return self._flag(CASTLING, "moves")
+
+    @property
+    def promoted_to(self) -> Array:
+        """The piece that the move played promotes to, from 1 (knight) to 4 (queen), or 0."""
+        return self._row(FACTS, "moves") >> PROMOTED_SHIFT
+
+    @cached_property
+    def exchange(self) -> Array:
+        """What the move played wins, by static exchange evaluation: a pawn is 100, a queen 900."""
+        kind = bitboards.move_in(self._row(FACTS, "moves"))[2]
+        origin, target = self.move_from.astype(np.int64), self.move_to.astype(np.int64)
+        passing = (kind == bitboards.EN_PASSANT).astype(np.int64)
+        won = exchange(self._bitboards, origin, target, self.promoted_to, passing)
+        moves = (kind != bitboards.CASTLES) & (origin != target)
+        return np.where(moves, won, 0).astype(np.int32)
 
     def to_text(self) -> str:
         """`FEN | score | result` lines, as played and for White; no castling or en passant."""

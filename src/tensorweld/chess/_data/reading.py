@@ -14,12 +14,13 @@ from tensorweld._files import PathLike
 from tensorweld._flags import check_flags
 
 from .._errors import ChessError, DataError
-from .filters import Counts, Filters, Keep, Sieve
+from .filters import Counts, Filters, Keep
 from .positions import Positions
 from .readers.base import Cursor, Reader
 from .readers.detect import open_reader
 from .readers.fixed import ArrayReader
 from .records import OPAQUE, RECORD, Array, as_records
+from .sieve import Sieve
 
 Source = PathLike | Array
 Sources = Source | Sequence[Source]

@@ -26,8 +26,12 @@ NIBBLE_BITS = 0x1111_1111_1111_1111
 PIECE_RECORDS = 32_768  # read at a time: enough to hide Python, few enough to stay in cache
 
 # The rows of a details array. FACTS holds the move's squares, six bits each, and then flags.
-PLY, CLOCK, FACTS = range(3)
+# Only formats with moves have RIGHTS, which `pack_rights` makes.
+PLY, CLOCK, FACTS, RIGHTS = range(4)
 BLACK, CHECK, CAPTURE, PROMOTION, CASTLING = (1 << bit for bit in range(12, 17))
+ONTO_ENEMY = 1 << 17  # any capture but en passant
+GUESSED_FILLER, OPENS_GAME = 1 << 18, 1 << 19
+PROMOTED_SHIFT = 20  # above the flags, the piece that a promotion makes
 
 # A record with its details beside it, so that the two can be shuffled as one.
 DETAILED = np.dtype([("record", OPAQUE), ("details", "<i4", 3)])

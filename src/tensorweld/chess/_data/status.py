@@ -9,8 +9,8 @@ SEAM_BITS = 19  # a binpack has a seam for each stretch of this many bits' worth
 SLACK = 64  # zero bytes after a decoder's input, so that it may load whole words near the end
 
 BAD_CODE = 2
-SHORT, BAD_MOVE, BAD_SCORE, BAD_MAGIC, BAD_CHUNK_SIZE, OVERRUN, ENDLESS = range(
-    len(CAUSES), len(CAUSES) + 7
+SHORT, BAD_MOVE, BAD_SCORE, BAD_MAGIC, BAD_CHUNK_SIZE, OVERRUN, ENDLESS, BAD_HEADER = range(
+    len(CAUSES), len(CAUSES) + 8
 )
 GAME_CAUSES = (
     *CAUSES,
@@ -21,4 +21,5 @@ GAME_CAUSES = (
     "the chunk claims to be over 100 MiB",
     "the game that starts here runs past the end of its chunk",
     f"the game that starts here has not ended after {LONGEST_GAME:,} moves",
+    "the header of the game that starts here is damaged",
 )

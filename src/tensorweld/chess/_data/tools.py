@@ -16,12 +16,13 @@ from tensorweld._files import PathLike, atomic_output
 from tensorweld._flags import check_flags
 
 from .._errors import ChessError, DataError
-from .filters import Counts, Sieve
+from .filters import Counts
 from .readers.base import ERRORS_KEPT
 from .readers.detect import open_reader
 from .readers.fixed import ArrayReader
 from .reading import Dataset, Progress, Sources, as_dataset
 from .records import OPAQUE, Array
+from .sieve import Sieve
 
 DEFAULT_MEMORY = 128 << 20
 BYTES_IN_FLIGHT = 80  # for each record being shuffled: itself, its copy and two indices

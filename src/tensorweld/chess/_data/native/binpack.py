@@ -12,14 +12,15 @@ from ..bitboards import (
     Move,
     in_check,
     kings,
+    pack_rights,
     pawns,
     piece_on,
     pieces_of,
     to_record,
 )
 from ..bits import lowest, minus, popcount, signed16, swap_bytes
-from ..filters import SimpleRules
-from ..records import KING, PAWN, PIECE_RECORDS, ROOK, Array
+from ..records import GUESSED_FILLER, KING, OPENS_GAME, PAWN, PIECE_RECORDS, ROOK, Array
+from ..rules import FILLER_SCORE, SimpleRules
 from ..status import (
     BAD_CHUNK_SIZE,
     BAD_CODE,
@@ -31,12 +32,14 @@ from ..status import (
     SHORT,
 )
 from .compiling import all_if, fault_code, inline, kernel, leading_zeros, load, nth_bit, shift_right
-from .moves import destinations, is_playable, next_clock, place, play
+from .moves import destinations, is_playable, leapt_over, next_clock, next_rights, place, play
 from .sift import Output, accept_game, offer
 
 MAGIC = int.from_bytes(b"BINP", "little")
 LARGEST_CHUNK = 100 << 20
 STEM = 34  # bytes, with the count of the records that follow
+
+Last = tuple[int, int]  # the previous record's ply, and the last score that was no filler
 
 
 @inline
@@ -76,7 +79,7 @@ def _stem_board(data: Array, at: int) -> tuple[Bitboards, int, int, int]:
 
 
 @inline
-def _legal_en_passant(board: Bitboards, side: int, square: int) -> int:
+def legal_en_passant(board: Bitboards, side: int, square: int) -> int:
     """`square` as a bitboard if `side` can legally capture there, which decides a field's width."""
     capturers = PAWN_ATTACKS[side ^ 1, square] & pawns(board) & pieces_of(board, side)
     while capturers:
@@ -123,48 +126,55 @@ def _read_score(bits: int) -> tuple[int, int]:
 
 
 @inline
+def _guess_filler(last: Last, score: int, result: int, ply: int) -> tuple[bool, Last]:
+    """nnue-pytorch's guess: a 0 in a decisive game, when the last real score was far from it."""
+    guessed = (score == 0) & (result != 1) & (ply > last[0]) & (abs(last[1]) > 100)
+    return guessed, (ply, last[1] if guessed | (score == FILLER_SCORE) else score)
+
+
+@inline
 def _chain(
-    data: Array, end: int, at: int, rules: SimpleRules, out: Output, index: int
-) -> tuple[int, int, int]:
-    """Decode one chain. Returns the status, the offset after it and the new record count."""
+    data: Array, end: int, at: int, rules: SimpleRules, out: Output, index: int, last: Last
+) -> tuple[int, int, int, Last]:
+    """Decode one chain. Returns the status, the offset after it, the record count and `last`."""
     board, side, rights, en_passant = _stem_board(data, at)
     if side < 0:
-        return BAD_CODE, 0, 0
+        return BAD_CODE, 0, 0, last
     stem = swap_bytes(load(data, at + 24))
     move = stem >> 56 & 63, stem >> 50 & 63, stem >> 62 & 3, (stem >> 48 & 3) + 1
     score, result = _unzig(stem >> 32 & 0xFFFF), _unzig(stem >> 30 & 3) + 1
     ply, clock = stem >> 16 & 0x3FFF, stem & 0xFFFF
     fault = fault_code(to_record(board, side, score, result))
     if fault:
-        return fault, 0, 0
+        return fault, 0, 0, last
     left = following = swap_bytes(load(data, at + 32)) >> 48 & 0xFFFF
     position = 8 * (at + STEM)
     while True:
-        index = offer(out, index, rules, board, side, move, (score, result, ply, clock))
+        guessed, last = _guess_filler(last, score, result, ply)
+        facts = GUESSED_FILLER * guessed | OPENS_GAME * (left == following)
+        state = score, result, ply, clock, facts, pack_rights(rights, lowest(en_passant) & 63)
+        index = offer(out, index, rules, board, side, move, state)
         if left == 0:
-            return 0, position + 7 >> 3, index
-        origin, target, kind, _ = move
+            return 0, position + 7 >> 3, index, last
+        _, target, kind, _ = move
         # Any other move came from the piece's own list of destinations.
         doubtful = (left == following) | (kind != ORDINARY) | (kings(board) >> target & 1)
         if doubtful and not is_playable(board, side, move):
-            return BAD_MOVE, 0, 0
-        rights &= ~(
-            1 << origin | 1 << target | 255 << 56 * side & all_if(kings(board) >> origin & 1)
-        )
-        leapt = pawns(board) >> origin & (origin ^ target == 16)
+            return BAD_MOVE, 0, 0, last
+        rights, passed = next_rights(board, side, move, rights), leapt_over(board, move)
         board, clock = play(board, side, move), next_clock(board, side, move, clock)
         side, ply, result, left = side ^ 1, ply + 1, 2 - result, left - 1
-        en_passant = _legal_en_passant(board, side, target ^ 8) if leapt else 0
+        en_passant = legal_en_passant(board, side, passed) if passed else 0
         bits = swap_bytes(load(data, position >> 3)) << (position & 7)
         move, move_width = _read_move(bits, board, side, rights, en_passant)
         change, score_width = _read_score(bits << (move_width & 63))
         score = signed16(change - score)
         if move_width < 0 or score_width > 20:
             near_end = position + 32 > 8 * end  # the bits beyond are not this chain's
-            return OVERRUN if near_end else BAD_MOVE if move_width < 0 else BAD_SCORE, 0, 0
+            return OVERRUN if near_end else BAD_MOVE if move_width < 0 else BAD_SCORE, 0, 0, last
         position += move_width + score_width
         if position > 8 * end:
-            return OVERRUN, 0, 0
+            return OVERRUN, 0, 0, last
 
 
 @kernel
@@ -177,11 +187,13 @@ def decode(
     Given the `origin` of `data` in its file, and not -1, it stops at a seam.
     """
     at = count = status = 0
+    last = 0, 0
     while status == 0 and count < PIECE_RECORDS:
         if chunk_end - at >= STEM:
             if at + STEM > length:
                 return SHORT, count, at, chunk_end - at
-            status, end, total = _chain(data, min(chunk_end, length), at, rules, out, count)
+            limit = min(chunk_end, length)
+            status, end, total, last = _chain(data, limit, at, rules, out, count, last)
             if status == 0:
                 at, count = end, total
                 accept_game(out)

@@ -11,7 +11,7 @@ import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic, overload, register_jitable
 
-from .. import bitboards, marlin, validity  # noqa: F401  (they fill SHARED)
+from .. import bitboards, marlin, monty, rules, validity  # noqa: F401  (they fill SHARED)
 from ..bits import (
     SHARED,
     Function,

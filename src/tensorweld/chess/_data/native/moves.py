@@ -15,6 +15,7 @@ from ..bitboards import (
     Move,
     bishop_attacks,
     kings,
+    lift,
     lines,
     pawns,
     piece_on,
@@ -40,12 +41,6 @@ def place(board: Bitboards, square: int, piece: int, side: int) -> Bitboards:
         board[3] | (piece >> 2 & 1) << square,
         board[4] | side << square,
     )
-
-
-@inline
-def lift(board: Bitboards, squares: int) -> Bitboards:
-    keep = ~squares
-    return board[0] & keep, board[1] & keep, board[2] & keep, board[3] & keep, board[4] & keep
 
 
 @inline
@@ -112,3 +107,16 @@ def play(board: Bitboards, side: int, move: Move) -> Bitboards:
 def next_clock(board: Bitboards, side: int, move: Move, clock: int) -> int:
     restarts = (pawns(board) >> move[0] | pieces_of(board, side ^ 1) >> move[1]) & 1
     return (clock + 1) & ~all_if(restarts)
+
+
+@inline
+def next_rights(board: Bitboards, side: int, move: Move, rights: int) -> int:
+    """The rooks that may still castle after `move`."""
+    home = 255 << 56 * side & all_if(kings(board) >> move[0] & 1)
+    return rights & ~(1 << move[0] | 1 << move[1] | home)  # type: ignore[no-any-return]
+
+
+@inline
+def leapt_over(board: Bitboards, move: Move) -> Word:
+    """The square that a pawn's double step passes, or 0."""
+    return (move[1] ^ 8) & all_if(pawns(board) >> move[0] & (move[0] ^ move[1] == 16))

@@ -1,19 +1,21 @@
-"""The filter's simple rules, applied while decoding so that a dropped record is never built.
-
-`filters._simple_drops` defines these rules and their order; a test holds the two together.
-"""
+"""Where the game decoders put each position, unless one of the simple rules drops it."""
 
 from __future__ import annotations
 
+import numpy as np
+
 from ..bitboards import Bitboards, Move, in_check, move_facts, to_record
-from ..bits import popcount
-from ..filters import FILLER_SCORE, SimpleRules
-from ..records import CAPTURE, CASTLING, CHECK, PROMOTION, Array
+from ..bits import lowest, popcount
+from ..records import CHECK, RIGHTS, Array
+from ..rules import NO_RULES, SimpleRules, broken_rules
 from .compiling import inline, store
+
+RULES = len(NO_RULES.reasons)
 
 # Records, details, and drops by rule: a row of totals and a row for the game being decoded.
 Output = tuple[Array, Array, Array]
-State = tuple[int, int, int, int]  # the mover's score and result, the ply, the halfmove clock
+# The mover's score and result, the ply, the halfmove clock, further facts, and the packed rights.
+State = tuple[int, int, int, int, int, int]
 
 
 @inline
@@ -28,26 +30,17 @@ def offer(
 ) -> int:
     """Store the position at `index` or count it as dropped, and return the next free index."""
     records, details, drops = out
-    score, result, ply, clock = state
-    facts = move_facts(board, side, move)
-    if score == FILLER_SCORE and rules.filler:
-        rule = 0
-    elif 0 <= ply < rules.min_ply:
-        rule = 1
-    elif popcount(board[0]) < rules.min_pieces:
-        rule = 2
-    elif abs(score) >= rules.max_eval:
-        rule = 3
-    elif facts & rules.flags & (CAPTURE | PROMOTION):
-        rule = 4
-    else:
-        facts |= CHECK * in_check(board, side)
-        if facts & rules.flags & (CHECK | CASTLING) == 0:
-            store(records, details, index, to_record(board, side, score, result), ply, clock, facts)
-            return index + 1
-        rule = 5 if facts & rules.flags & CHECK else 6
-    drops[1, rule] += 1
-    return index
+    score, result, ply, clock, facts, rights = state
+    facts |= move_facts(board, side, move) | CHECK * in_check(board, side)
+    verdicts, broken = broken_rules(rules, score, ply, popcount(board[0]), facts), 0
+    for rule in range(RULES):
+        broken |= verdicts[rule] << rule
+    if broken:
+        drops[1, np.uint64(lowest(broken))] += 1
+        return index
+    store(records, details, index, to_record(board, side, score, result), ply, clock, facts)
+    details[RIGHTS, np.uint64(index)] = rights
+    return index + 1
 
 
 @inline

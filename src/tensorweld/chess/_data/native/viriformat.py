@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
-from ..bitboards import CASTLES, EN_PASSANT, ORDINARY, PROMOTES, Move, to_record, turned_labels
+from ..bitboards import (
+    CASTLES,
+    EN_PASSANT,
+    ORDINARY,
+    PROMOTES,
+    Move,
+    pack_rights,
+    to_record,
+    turned_labels,
+)
 from ..bits import signed16
-from ..filters import SimpleRules
-from ..marlin import read_marlin
-from ..records import PIECE_RECORDS, Array
+from ..marlin import read_marlin, read_marlin_rights
+from ..records import OPENS_GAME, PIECE_RECORDS, Array
+from ..rules import SimpleRules
 from ..status import BAD_MOVE, ENDLESS, LONGEST_GAME, SHORT
 from .compiling import fault_code, inline, kernel, load, load_record
-from .moves import is_playable, next_clock, play
+from .moves import is_playable, leapt_over, next_clock, next_rights, play
 from .sift import Output, accept_game, offer
 
 KINDS = (ORDINARY, EN_PASSANT, CASTLES, PROMOTES)
@@ -31,7 +40,8 @@ def _game(
     fault = fault_code(to_record(board, side, 0, result))
     if fault:
         return fault, 0, 0
-    at += 32
+    rights, en_passant = read_marlin_rights(load_record(data, at))
+    at, facts = at + 32, OPENS_GAME
     for _ in range(LONGEST_GAME):
         if at + 4 > length:
             return SHORT, 0, 0
@@ -43,9 +53,11 @@ def _game(
         if not is_playable(board, side, move):
             return BAD_MOVE, 0, 0
         score, outcome = turned_labels(side, signed16(entry >> 16), result)
-        index = offer(out, index, rules, board, side, move, (score, outcome, ply, clock))
+        state = score, outcome, ply, clock, facts, pack_rights(rights, en_passant)
+        index = offer(out, index, rules, board, side, move, state)
+        rights, en_passant = next_rights(board, side, move, rights), leapt_over(board, move)
         board, clock = play(board, side, move), next_clock(board, side, move, clock)
-        side, ply = side ^ 1, ply + 1
+        side, ply, facts = side ^ 1, ply + 1, 0
     return ENDLESS, 0, 0
 
 

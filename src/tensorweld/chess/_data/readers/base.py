@@ -16,9 +16,9 @@ from typing import Any, BinaryIO, ClassVar
 import numpy as np
 
 from ..._errors import DataError
-from ..filters import NO_RULES, SimpleRules
 from ..positions import Positions
 from ..records import Array
+from ..rules import NO_RULES, SimpleRules
 
 Cursor = Sequence[Any]
 ERRORS_KEPT = 10

@@ -11,15 +11,16 @@ import numpy as np
 from tensorweld._files import PathLike
 
 from ..._errors import DataError
-from ..bitboards import pieces_of
+from ..bitboards import pieces_of, to_record
 from ..filters import FORMATS, check_format
 from ..marlin import read_marlin
-from ..records import RECORD, columns
+from ..monty import HEADER, read_monty
+from ..records import RECORD, columns, from_columns
 from ..validity import fault_codes
 from . import lines
 from .base import HEAD, Reader
 from .fixed import BulletformatReader, MarlinformatReader, decode_marlinformat
-from .games import BinpackReader, ViriformatReader
+from .games import BinpackReader, MontyformatReader, ViriformatReader
 from .plain import PlainReader
 from .tables import Header
 from .text import BookReader, TextReader, first_lines, table_in
@@ -34,6 +35,7 @@ READERS: dict[str, type[Reader]] = {
         PlainReader,
         TextReader,
         BookReader,
+        MontyformatReader,
     )
 }
 OTHER_FILES = {
@@ -124,6 +126,8 @@ def _binary_format(head: bytes) -> str | None:
     data = np.frombuffer(head, np.uint8, min(len(head) // 32, 256) * 32)
     if not len(data):
         return None
+    if _starts_as_monty(head):
+        return "montyformat"
     as_bullet = fault_codes(data.view(RECORD)) == 0
     boards_sound = decode_marlinformat(data)[1] == 0
     as_marlin = boards_sound & np.isin(data[24::32] & 127, _EN_PASSANT)
@@ -135,6 +139,15 @@ def _binary_format(head: bytes) -> str | None:
         return "marlinformat"
     # Sound boards with bad labels are damaged bulletformat, whose reader can say what is wrong.
     return "bulletformat" if as_bullet.any() or boards_sound.mean() >= 0.5 else None
+
+
+def _starts_as_monty(head: bytes) -> bool:
+    if len(head) < HEADER:
+        return False
+    black, heavy, minor, diagonal, *rest = np.frombuffer(head[:HEADER] + bytes(5), "<i8")[:, None]
+    sound, board, state = read_monty((black, heavy, minor, diagonal), *rest)
+    record = from_columns(to_record(board, state[0], 0, state[3]))
+    return bool(sound[0] and fault_codes(record)[0] == 0)
 
 
 def _starts_a_game(head: bytes) -> bool:

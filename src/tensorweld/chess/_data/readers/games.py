@@ -1,4 +1,4 @@
-"""The formats that store games as moves: viriformat and Stockfish binpack. Both need numba."""
+"""The formats that store games as moves: viriformat and two binpacks. They need numba."""
 
 from __future__ import annotations
 
@@ -10,14 +10,15 @@ import numpy as np
 from tensorweld._errors import MissingPackageError
 
 from ..._errors import DataError
-from ..filters import NO_RULES, SimpleRules
+from ..monty import HEADER
 from ..positions import Positions
 from ..records import PIECE_RECORDS, RECORD, Array, words
+from ..rules import NO_RULES, SimpleRules
 from ..status import GAME_CAUSES, LONGEST_GAME, SEAM_BITS, SHORT, SLACK
 from .base import Cursor, Piece, Reader, have_numba
 
-WINDOW = 1 << 17  # bytes; a little more than a piece's worth of either format
-LARGE_WINDOW = 1 << 19  # holds the longest game of either
+WINDOW = 1 << 17  # bytes; a little more than a piece's worth of any format
+LARGE_WINDOW = 1 << 19  # holds the longest game of any
 CHUNKS_GLANCED_AT = 1024
 
 Decode = Callable[
@@ -47,7 +48,7 @@ class GameReader(Reader):
     def read_sifted(self, cursor: Cursor, rules: SimpleRules, seams: bool) -> Piece:
         offset, left = cursor
         capacity = PIECE_RECORDS + LONGEST_GAME  # the last game starts within the piece
-        records, details = np.empty(capacity, RECORD), np.empty((3, capacity), np.int32)
+        records, details = np.empty(capacity, RECORD), np.empty((4, capacity), np.int32)
         for limit in (WINDOW, LARGE_WINDOW):
             window = self.bytes_at(offset, limit)
             drops = np.zeros((2, len(rules.reasons)), np.int64)
@@ -85,26 +86,33 @@ def padded(window: bytes) -> Array:
 
 class ViriformatReader(GameReader):
     format = "viriformat"
+    header = 32  # bytes before a game's entries
 
     def __init__(self, path: str, size: int) -> None:
         super().__init__(path, size)
-        from ..native import viriformat
+        from ..native import montyformat, viriformat
 
-        self.decode, self._find_game = viriformat.decode, viriformat.find_game
+        own = viriformat if self.format == "viriformat" else montyformat
+        self.decode, self._find_game = own.decode, own.find_game
         self._whole_games = viriformat.whole_games
 
     def seam_after(self, cursor: Cursor, seams: bool) -> Cursor | None:
         """A piece is the whole games in a window."""
         window = self.bytes_at(cursor[0], WINDOW)
-        used = self._whole_games(padded(window), len(window), 32)
+        used = self._whole_games(padded(window), len(window), self.header)
         return (cursor[0] + used, 0) if used else None
 
     def find_start(self, window: bytes) -> int:
-        return self._find_game(padded(window), len(window))
+        return int(self._find_game(padded(window), len(window)))
 
     def check_end(self) -> None:
-        if self.size < 36 or self.bytes_at(self.size - 4, 4) != bytes(4):
+        if self.size < self.header + 4 or self.bytes_at(self.size - 4, 4) != bytes(4):
             raise DataError(self.path, GAME_CAUSES[SHORT], self.size)
+
+
+class MontyformatReader(ViriformatReader):
+    format = "montyformat"
+    header = HEADER
 
 
 class BinpackReader(GameReader):

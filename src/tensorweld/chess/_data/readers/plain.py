@@ -160,6 +160,7 @@ def _move_facts(moves: Sequence[str], boards: Bitboards, black: Array) -> Array:
         CASTLES: king & ((sideways > 1) | (ours >> target & 1 == 1)),
         EN_PASSANT: pawn & (sideways > 0) & (boards[0] >> target & 1 == 0),
     }
+    made = np.select([letters[:, 4] == letter for letter in b"nbrq"], [1, 2, 3, 4], 0)
     kind = np.select(list(kinds.values()), list(kinds), ORDINARY)
-    facts: Array = move_facts(boards, black, (origin, target, kind, 0)).astype(np.int32)
+    facts: Array = move_facts(boards, black, (origin, target, kind, made)).astype(np.int32)
     return facts
