@@ -112,12 +112,14 @@ def test_a_full_disk_loses_nothing(run, finished, halfway, monkeypatch, write):
         run(halfway, resume=True)
     saved = {name: data for name, data in contents(halfway).items() if "/" in name}
     assert saved.items() <= contents(finished).items()
-    assert len(saved) == (6 if write < 3 else 9)
+    assert len(saved) == (8 if write < 3 else 12)
     run(halfway, resume=True)
     assert contents(halfway) == contents(finished)
 
 
-@pytest.mark.parametrize("file", ["checkpoint.json", "tensors.safetensors", "quantised.bin"])
+@pytest.mark.parametrize(
+    "file", ["checkpoint.json", "tensors.safetensors", "quantised.bin", "choices.json"]
+)
 @pytest.mark.parametrize("damage", [lambda x: x[:-9], lambda x: x.replace(b"1", b"2")])
 def test_a_damaged_checkpoint_is_passed_over_and_kept(run, finished, halfway, file, damage):
     path = halfway / "small-2" / file

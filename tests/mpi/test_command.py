@@ -138,3 +138,16 @@ def test_without_the_extra_rank_0_says_what_to_install(prefix):
         assert result.returncode == (rank == 0)
         assert result.stderr.count("pip install 'tensorweld[mpi]'") == (rank == 0)
     assert not Path("checkpoints").exists()
+
+
+def test_ranks_go_through_stages_as_one_process_does(tensorweld):
+    stages = "[[stage]]\nsuperbatches = 2\nfreeze = 'l1b'\n[[stage]]\noptimiser = 'ranger'\n"
+    command = f"{TRAIN} run.toml --validation games.bf --average-from 2 --resume"
+    Path("run.toml").write_text(f"{stages}superbatches = 1")
+    code, out, errors = tensorweld(2, f"{command} --tune-seconds 0.1")
+    assert (code, out.count("searching")) == (0, 2), errors
+    Path("run.toml").write_text(f"{stages}superbatches = 2")
+    code, out, errors = tensorweld(2, command)
+    assert (code, "choices" in out) == (0, False), errors
+    alone(f"{command} --out alone")
+    assert_agree("checkpoints/small-4", "alone/small-4")

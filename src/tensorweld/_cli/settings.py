@@ -40,6 +40,7 @@ _NOUNS = {
 }
 _FILE_TYPES = {"lr": float | str, "wdl": float | str, "optimiser": str | dict, "filter": dict}
 _FILE_TYPES |= {"schedules": dict[str, float | str], "stage": list[dict[str, Any]]}
+_FILE_TYPES |= {"tune": bool | float}
 DATA_KEYS = ("data", "format", "filter", "no_filter", "skip_bad")  # a stage may have its own
 _STAGE_KEYS = {*DATA_KEYS, *(field.name for field in fields(chess.Stage))}
 
@@ -57,7 +58,7 @@ def gathered(flags: Mapping[str, Any], types: Mapping[str, Any]) -> dict[str, An
     if len(files) > 1:
         raise ChessError(f"give one file of settings, not both {files[0]} and {files[1]}")
     given = {name: given[name] for name in keys if given[name] not in (None, [], ())}
-    kind = given.pop("optimiser", None)
+    kind, given = given.pop("optimiser", None), _with_one_tune(given)
     if not files:
         return given | {"optimiser": _optimiser({"kind": kind} if kind else {}, Path())}
     try:
@@ -70,7 +71,7 @@ def _read(
     path: Path, keys: Mapping[str, Any], kind: str | None, flags: Mapping[str, Any]
 ) -> dict[str, Any]:
     folder, forced = path.parent, {"kind": kind} if kind else {}
-    settings = _section(_parsed(path), keys, folder) | dict(flags)
+    settings = _with_one_tune(_section(_parsed(path), keys, folder)) | dict(flags)
     common = settings.get("optimiser", {})
     settings["optimiser"] = _optimiser(common | forced, folder)
     stages = settings.get("stage", [])
@@ -93,6 +94,15 @@ def _read(
             f"superbatches is {settings['superbatches']}, but the stages add up to {total}; "
             "give each stage its length, and the run none"
         )
+    return settings
+
+
+def _with_one_tune(settings: dict[str, Any]) -> dict[str, Any]:
+    """A flag cannot be both a switch and a number, but the recipe's one setting is."""
+    if "tune_seconds" in settings:
+        if settings.get("tune", True) is not True:
+            raise ChessError("tune and tune_seconds contradict each other; give one")
+        settings["tune"] = settings.pop("tune_seconds")
     return settings
 
 

@@ -76,6 +76,8 @@ def train(
     buffer_size: Annotated[Count, Option(help="Positions shuffled together [1000000].")] = None,
     device: Annotated[Text, Option(help="Where to train [cpu].")] = None,
     threads: Annotated[Count, Option(help="How many threads [every core].")] = None,
+    tune: Annotated[Switch, Option(help="Search 30 s for a faster step on the CPU.")] = None,
+    tune_seconds: Annotated[Number, Option(help="Search for this long instead.")] = None,
     quiet: Annotated[Switch, Option("--quiet", help="Print only warnings and errors.")] = None,
 ) -> None:
     """Train a chess network, and export it as OUT/<net>-<superbatch>/quantised.bin."""

@@ -11,6 +11,7 @@ import numpy as np
 
 import tensorweld as tw
 
+from .._data.positions import Positions
 from .._data.records import Array
 from .._errors import ChessError
 from .._networks.board import Board
@@ -40,6 +41,7 @@ class Model:
     Attributes:
         graph: has the output `"output"`.
         trainer: steps it, on the batches that `batch` makes.
+        board: the `Board` that the network was given.
     """
 
     def __init__(
@@ -53,7 +55,7 @@ class Model:
     ) -> None:
         recipe = recipe or Recipe()
         b = _FreezingBuilder(recipe.seed, recipe.freeze)
-        self._board = board = Board(b)
+        self.board = board = Board(b)
         output, schedules = network.forward(b, board), schedule_inputs(b, recipe)
         target = target_of(recipe, board, output, schedules["wdl"])
         self._three_way, self._frozen = output.shape[1] == 3, b.frozen
@@ -68,15 +70,19 @@ class Model:
         self.trainer = tw.Trainer(self.graph, optimiser, comm=comm)
 
     def batch(
-        self, records: Array, wdl: float = USUAL_WDL, schedules: Mapping[str, float] | None = None
+        self,
+        records: Array | Positions,
+        wdl: float = USUAL_WDL,
+        schedules: Mapping[str, float] | None = None,
     ) -> dict[str, Array]:
         """The graph's inputs for an array of `RECORD`, with `wdl` as the result's weight.
 
         `schedules` has the value of each other schedule that the recipe's objective reads.
+        `from_numpy` functions that read the ply, the clock or the move need `Positions`.
         """
         values = {"wdl": wdl, **(schedules or {})}
         filled = {input_name(n): np.full(len(records), x, np.float32) for n, x in values.items()}
-        return self._board.inputs(records) | filled
+        return self.board.inputs(records) | filled
 
 
 class Superbatch(NamedTuple):

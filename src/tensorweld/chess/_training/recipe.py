@@ -28,6 +28,7 @@ OPTIMISERS: dict[str, optim.Optimiser] = {
 USUAL_WDL = 0.2
 MOST_STAGES = 1000
 _MOST_STEPS = 10**13
+_LONGEST_SEARCH = 86_400  # seconds
 _RANGES = {
     "superbatches": (1, 10**9),
     "batches": (1, math.inf),
@@ -120,6 +121,8 @@ class Recipe:
     """The parts of the run, in order. Superbatches are numbered through all of them."""
     keep_last: int | None = None
     """Delete all checkpoints but this many of the newest."""
+    tune: bool | float = False
+    """Search for a faster schedule of the step on the CPU, for so many seconds; True is 30."""
     after_superbatch: Callable[[Any], object] | None = None
     """Called with a `Superbatch` before any checkpoint of it is saved. It may set weights."""
     after_save: Callable[[Path], object] | None = None
@@ -157,7 +160,11 @@ class Recipe:
         for name in ("eval_scale", "win_rate_scale"):  # they divide float32 scores
             if not 1e-30 <= (value := getattr(self, name)) <= 1e30:
                 raise ChessError(f"{name} must be positive, from 1e-30 to 1e30, not {value}")
-        for name, most in {"win_rate_offset": 1e30, "average_decay": 1}.items():
+        for name, most in {
+            "win_rate_offset": 1e30,
+            "average_decay": 1,
+            "tune": _LONGEST_SEARCH,
+        }.items():
             value = getattr(self, name)
             if not (isinstance(value, numbers.Real) and 0 <= float(value) <= most):
                 raise ChessError(f"{name} must be a number from 0 to {most:g}, not {value!r}")

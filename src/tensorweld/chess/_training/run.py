@@ -18,10 +18,12 @@ from tensorweld._errors import OutputExistsError
 from tensorweld._files import PathLike
 from tensorweld._flags import check_flags
 
+from .._data.positions import Positions
 from .._data.reading import Dataset, Sources
 from .._data.records import Array
 from .._data.stream import Stream
 from .._errors import ChessError, DivergedError, QuantisationError, TrainingWarning
+from .._networks.board import Board
 from .._networks.export import quantise
 from .._networks.network import Network
 from . import transfer
@@ -36,6 +38,7 @@ from .recipe import Recipe
 from .run_folder import RunFolder
 from .tensor_file import pieces
 from .timetable import PlannedStage, Timetable, dataset_of
+from .tuning import settle_choices
 from .without_results import check_wdl, checked_for_results
 
 
@@ -123,24 +126,30 @@ class _Run:
         self.network, self.recipe, self.timetable = network, recipe, timetable
         self.build, self.folder = build, folder
         self.cautions: list[Callable[[], None]] = []
+        self.boards: list[Board] = []
         for stage in reversed(timetable.stages):  # a mistake in any of them should show now
             with timetable.naming_stage(stage.number):
                 self._enter(stage)
                 stage.data = checked_for_results(stage.data, network, stage)
                 self.cautions.insert(0, caution(network, stage, self.model))
-                if stage.number > 1:
-                    with Stream(stage.data, 1, buffer_size=0) as stream:
-                        next(stream)
+                stage.needs_details = bool(self.model.board._detailed)
+                self.boards.insert(0, self.model.board)
+                if stage.number > 1 or stage.needs_details:
+                    with Stream(
+                        stage.data, 1, buffer_size=0, details=stage.needs_details
+                    ) as stream:
+                        self.model.batch(stream.next_positions())
         self.ranks = self.model.trainer.ranks
         self.display = Display(timetable, quiet or self.ranks.rank > 0)
         shapes = self.model.graph.weight_shapes
         self.settings = describe_run(network, recipe, timetable) | {"validation": "None"}
         self.settings |= {f"shape of {name}": str(shape) for name, shape in shapes.items()}
-        self.held_out: Array | None = None
+        self.held_out: Positions | None = None
         self.steps, self.loss_sum, self.average = 0, 0.0, Average(recipe)
         self.log: list[LogRow] = []
         self.positions: list[dict[str, Any]] = []  # in the data, for each stage that has begun
         self.saved: Path | None = None
+        self.choices: str | None = None  # those of the checkpoint that the model was loaded from
 
     def _enter(self, stage: PlannedStage) -> None:
         """Make a new model. The old one goes first, so that the two never share the memory."""
@@ -151,8 +160,18 @@ class _Run:
     def hold_out(self, data: Dataset) -> None:
         for stage in self.timetable.stages:
             data = checked_for_results(data, self.network, stage)
-        with Stream(data, self.recipe.validation_size, buffer_size=0, loop=False) as stream:
-            self.held_out = records = next(stream)
+        size, details = (
+            self.recipe.validation_size,
+            any(x.needs_details for x in self.timetable.stages),
+        )
+        with Stream(data, size, buffer_size=0, loop=False, details=details) as stream:
+            self.held_out = stream.next_positions()
+        try:
+            for board in self.boards:
+                board.inputs(self.held_out[:1])
+        except ChessError as error:
+            raise ChessError(f"validation: {error}") from None
+        records = self.held_out.records
         digest = hashlib.sha256(records.tobytes()).hexdigest()[:12]
         self.settings["validation"] = f"{len(records):,} positions with hash {digest}"
 
@@ -199,6 +218,7 @@ class _Run:
         state, steps = (stored.state, stored.facts.optimiser_steps) if with_state else ({}, 0)
         read = partial(self.ranks.on_first, read_all)  # the others may not see the folder
         transfer.fill(self.model, stored.weights, state, steps, read)
+        self.choices = stored.facts.choices
 
     def finish(self, replacing: bool) -> Path:
         with _opened(self.stage, self.positions.pop() if self.positions else None) as stream:
@@ -242,6 +262,8 @@ class _Run:
             give()
         if (first := self.recipe.average_from or 0) > self.timetable.last:
             _warn(f"average_from is {first}, after the last superbatch, so nothing is averaged")
+        if self.recipe.tune and (device := self.model.graph.device) != "cpu":
+            _warn(f"tune searches schedules for the CPU alone, so it has no effect on {device}")
 
     def _train(self, stream: Stream) -> None:
         """The rest of this stage."""
@@ -251,9 +273,18 @@ class _Run:
         self.display.stage(stage, self.model)
         self._await_batch(stream)  # with nothing to save yet, Ctrl-C need not be put off
         self.display.filled()
+        opening = stream.next_positions()
+        settle_choices(
+            self.model.trainer,
+            self.choices,
+            mid_stage=first > stage.start,
+            tune=self.recipe.tune,
+            batch=lambda: self._batch(opening, stage.at(first)),
+            say=self.display.say,
+        )
         with interruptions() as interrupted:
             while self.steps < stage.end:
-                self._step(stream)
+                self._step(opening if self.steps == first else stream.next_positions())
                 if self.steps == first + 1:  # compiling is over
                     self.display.start_clock(self.steps, stream.waited)
                 done, batch = stage.place(self.steps)
@@ -284,17 +315,17 @@ class _Run:
             if size := self.stage.recipe.buffer_size:
                 self.display.filling(stream._loader.filled, size, stream.waited - before)
 
-    def _batch(self, records: Array, values: Mapping[str, float]) -> dict[str, Array]:
+    def _batch(self, records: Positions, values: Mapping[str, float]) -> dict[str, Array]:
         return self.model.batch(
             records, values["wdl"], values if self.stage.recipe.objective else None
         )
 
-    def _step(self, stream: Stream) -> None:
+    def _step(self, records: Positions) -> None:
         values = self.stage.at(self.steps)
         check_wdl(self.stage.data, values["wdl"])
-        records = next(stream)
         share = self._batch(records[self.ranks.share(len(records))], values)
-        loss = self.model.trainer.step_share(share, values["lr"], len(records))
+        with self.model.board.naming_positions(share):
+            loss = self.model.trainer.step_share(share, values["lr"], len(records))
         self.steps += 1
         if not math.isfinite(loss):
             raise self._diverged(f"the loss is not finite ({loss})")
@@ -324,7 +355,10 @@ class _Run:
         starts = range(0, len(self.held_out), size)[self.ranks.rank :: self.ranks.size]
         parts = (self.held_out[start : start + size] for start in starts)
         with self.average.in_place_of_weights(graph):
-            total = sum(graph.loss(self._batch(part, values)) * len(part) for part in parts)
+            total = 0.0
+            for part in parts:
+                with self.model.board.naming_positions(batch := self._batch(part, values)):
+                    total += graph.loss(batch) * len(part)
         return self.ranks.total(total) / len(self.held_out)
 
     def _save(self, stream: Stream) -> None:
@@ -345,7 +379,13 @@ class _Run:
                 _warn(f"{error}; {path} has the float weights, but no quantised.bin")
             facts = trainer.steps, self.steps, self.loss_sum, self.log, self.settings
             checkpoint = Checkpoint(
-                weights, state, *facts, stream.position, self.positions, average
+                weights,
+                state,
+                *facts,
+                stream.position,
+                self.positions,
+                average,
+                trainer.get_choices(),
             )
             self.folder.save(place, checkpoint, export, progress)
         return path
@@ -361,7 +401,13 @@ class _Run:
 
 def _opened(stage: PlannedStage, position: Mapping[str, Any] | None) -> Stream:
     recipe = stage.recipe
-    return Stream(stage.data, recipe.batch_size, buffer_size=recipe.buffer_size, position=position)
+    return Stream(
+        stage.data,
+        recipe.batch_size,
+        buffer_size=recipe.buffer_size,
+        position=position,
+        details=stage.needs_details,
+    )
 
 
 def _call(callback: Callable[[Any], object], argument: object) -> None:

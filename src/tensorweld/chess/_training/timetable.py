@@ -33,6 +33,7 @@ class PlannedStage:
     ) -> None:
         self.recipe = recipe = recipe_of_stage(run, stage)
         self.data, self._last = data, last
+        self.needs_details = False  # the ply, the clock or the move; known once it has a model
         positions = sum(reader.size / _BYTES.get(reader.format, 32) for reader in data._readers)
         one_pass = min(max(math.ceil(positions / recipe.batch_size), FEWEST_BATCHES), MOST_BATCHES)
         self.batches = recipe.batches or one_pass

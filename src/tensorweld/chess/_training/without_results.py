@@ -7,11 +7,10 @@ from typing import Any
 
 import tensorweld as tw
 
-from .._data.fen import from_fens
 from .._data.positions import PositionsWithoutResults
 from .._data.reading import Dataset
 from .._errors import ChessError
-from .._networks.board import Board
+from .._networks.board import Board, example_positions
 from .._networks.network import Network
 from .losses import loss_of, schedule_inputs, target_of
 from .timetable import PlannedStage
@@ -57,10 +56,10 @@ def check_wdl(data: Dataset, wdl: float) -> None:
 
 def _host_reads_results(board: Board) -> bool:
     """These functions have run on such a position already, so only its result can be at fault."""
-    records = from_fens(["rnbqkbnr/pppppppp/8/8/8/8/PPPPPPPP/RNBQKBNR w"] * 3)
+    probe = example_positions(PositionsWithoutResults)
     try:
         for function in board._host:
-            function(PositionsWithoutResults(records))
+            function(probe)
     except ChessError:
         return True
     return False
