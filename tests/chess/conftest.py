@@ -2,6 +2,7 @@
 
 import random
 import struct
+import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -187,6 +188,21 @@ def plain(ply):
     return f"fen {ply.board.fen()}\nmove {ply.move.uci()}\n{labels}\ne\n"
 
 
+def pgn(game, lichess=False):
+    """As cutechess writes it, or with Lichess's evaluations of the position after each move."""
+    board, result = game[0].board, ("0-1", "1/2-1/2", "1-0")[game[0].result]
+    tags = {"Event": "A {test}", "Result": result, "FEN": board.fen()}
+    tags |= {"Variant": "fischerandom"} if board.chess960 else {}
+    words = []
+    for ply in game:
+        words += [f"{{ [%eval {ply.score / 100}] [%clk 0:01:00] }}"] * lichess
+        words += [f"{ply.board.fullmove_number}{'.' if ply.board.turn else '...'}"]
+        words += [ply.board.san(ply.move)]
+        words += [f"{{{ply.sign * ply.score / 100:+.2f}/12 0.51s}}"] * (not lichess)
+    header = "".join(f'[{name} "{value}"]\n' for name, value in tags.items())
+    return f"{header}\n{textwrap.fill(' '.join([*words, result]), break_on_hyphens=False)}\n\n"
+
+
 class Games:
     def __init__(self, count, chess960):
         # This folder would pass for a package named chess, so ask for a module of the real one.
@@ -229,6 +245,8 @@ class Games:
         }
         if format in lines:
             return "".join(map(lines[format], plies)).encode()
+        if format == "pgn":
+            return "".join(pgn(game, number % 2) for number, game in enumerate(games)).encode()
         if format == "binpack":
             return b"".join(chunk(games[at : at + 4]) for at in range(0, len(games), 4))
         if writer := {"viriformat": viriformat, "montyformat": montyformat}.get(format):

@@ -69,20 +69,20 @@ def test_every_format_gives_the_same_records(games, encoded, write, format):
     assert everything(path).tobytes() == expected.tobytes()
 
 
-@pytest.mark.parametrize("format", [*BINARY, "plain", "text"])
+@pytest.mark.parametrize("format", [*BINARY, "plain", "text", "pgn"])
 def test_joined_files_span_many_pieces(games, encoded, write, either_path, format):
     copies = 50 if format in BINARY else 6
     assert everything(write(encoded(format) * copies)).tobytes() == games.expected * copies
 
 
-@pytest.mark.parametrize("format", ["viriformat", "marlinformat", "montyformat"])
+@pytest.mark.parametrize("format", ["viriformat", "marlinformat", "montyformat", "pgn"])
 def test_chess960(games960, write, format):
     pytest.importorskip("numba")
     assert sum(ply.board.is_castling(ply.move) for ply in games960.plies) > 3
     assert everything(write(games960.encode(format))).tobytes() == games960.expected
 
 
-@pytest.mark.parametrize("format", ["viriformat", "binpack", "plain", "montyformat"])
+@pytest.mark.parametrize("format", ["viriformat", "binpack", "plain", "montyformat", "pgn"])
 def test_facts_agree_with_python_chess(games, encoded, write, format):
     facts = {
         "ply": lambda board, move: board.ply(),
@@ -218,7 +218,7 @@ def test_skipping_finds_the_next_game(games, encoded, write, format):
         (b"", "empty"),
         (b"\x01\x02", "cut"),
         (bytes(4096), "does not start like"),
-        (b"\x1f\x8b" + bytes(range(99)), "gzip"),
+        (b"\x1f\x8b\x08" + bytes(range(99)), "gzip"),
         (b"version https://git-lfs.github.com/spec/v1\n", "LFS"),
     ],
 )
@@ -230,8 +230,8 @@ def test_other_files_are_named(write, content, cause):
 def test_wrong_arguments(write, tmp_path):
     with pytest.raises(DataError, match="folder"):
         Dataset(tmp_path)
-    with pytest.raises(ChessError, match="unknown format 'pgn'"):
-        Dataset(write(VECTOR), format="pgn")
+    with pytest.raises(ChessError, match="unknown format 'cbh'"):
+        Dataset(write(VECTOR), format="cbh")
     with pytest.raises(ChessError, match="RECORD"):
         Dataset(np.zeros(32, np.uint8))
 

@@ -144,8 +144,7 @@ def test_a_misspelt_key_is_found_wherever_a_piece_ends(write, monkeypatch, windo
 @pytest.mark.parametrize("tags", ["", f'[SetUp "1"]\n[FEN "{A}"]\n'])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_pgn_is_named(write, tags, encoding):
-    with pytest.raises(DataError, match="it is PGN"):
-        detect_format(write(f'[White "A"]\n{tags}\n1. e4 1-0\n'.encode(encoding)))
+    assert detect_format(write(f'[White "A"]\n{tags}\n1. e4 1-0\n'.encode(encoding))) == "pgn"
 
 
 @pytest.mark.parametrize("length", [text.LONGEST_LINE, 3 * text.WINDOW])

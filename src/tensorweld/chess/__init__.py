@@ -12,7 +12,7 @@ from ._data.reading import Dataset, open_bulletformat
 from ._data.records import RECORD
 from ._data.sample import Sample, load_sample
 from ._data.stream import Stream
-from ._data.tools import Summary, convert, interleave, shuffle, summarise
+from ._data.tools import Summary, convert, interleave, rescore, shuffle, summarise
 from ._engines.inference import QuantisedNetwork
 from ._errors import (
     ChessError,
@@ -98,6 +98,7 @@ __all__ = [
     "pawn_pairs",
     "perspective_network",
     "quantise",
+    "rescore",
     "save_optimiser_state",
     "save_quantised",
     "schedules",

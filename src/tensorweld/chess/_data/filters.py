@@ -17,7 +17,7 @@ from .records import Array
 
 FORMATS = (
     *("bulletformat", "marlinformat", "viriformat", "binpack", "plain", "text", "book"),
-    "montyformat",
+    *("montyformat", "pgn"),
 )
 _LAST_PLY = 1 << 16
 
@@ -139,6 +139,7 @@ _DEFAULTS = {
     ),
     "plain": Filter(filter_filler=True),
 }
+_DEFAULTS["pgn"] = _DEFAULTS["viriformat"]
 
 Filters = Filter | Mapping[str, Filter] | None
 

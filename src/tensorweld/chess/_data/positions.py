@@ -31,7 +31,7 @@ from .records import (
 )
 
 GAME_FORMATS = ("viriformat", "binpack", "montyformat")
-FORMATS_WITH_MOVES = (*GAME_FORMATS, "plain")
+FORMATS_WITH_MOVES = (*GAME_FORMATS, "plain", "pgn")
 
 _T = TypeVar("_T")
 

@@ -98,8 +98,9 @@ class Prefetcher(Fetcher):
                 self._changed.notify_all()
 
     def _announce_seam(self, spot: Spot) -> None:
+        reader = self.data._readers[spot.file]
         with suppress(OSError, ChessError):  # reading will meet the same trouble, in its turn
-            if seam := self.data._readers[spot.file].seam_after(spot.cursor, self.seams):
+            if not reader.packed and (seam := reader.seam_after(spot.cursor, self.seams)):
                 ahead = self._wrapped(spot._replace(cursor=seam))
                 with self._changed:
                     self._busy[spot] = ahead

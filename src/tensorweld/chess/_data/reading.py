@@ -88,7 +88,7 @@ class Dataset:
         self._readers = [_reader(source, index, format) for index, source in enumerate(listed)]
         self._note_missing_results()
         for reader in [] if skip_bad else self._readers:
-            reader.check_end()
+            reader.glance()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -187,6 +187,9 @@ def open_bulletformat(path: PathLike) -> Array:
 
     Every record is checked first; an empty or cut file or an impossible record raises `DataError`.
     """
-    for _ in Dataset(path, format="bulletformat"):
+    data = Dataset(path, format="bulletformat")
+    if data._readers[0].packed:
+        raise DataError(path, "a compressed file cannot be mapped; read it with a Dataset")
+    for _ in data:
         pass
     return np.memmap(path, RECORD, mode="r")

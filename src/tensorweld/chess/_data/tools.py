@@ -1,10 +1,10 @@
-"""Whole-file jobs in bounded memory: convert, shuffle, interleave and summarise."""
+"""Whole-file jobs in bounded memory: convert, rescore, shuffle, interleave and summarise."""
 
 from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import IO, BinaryIO
@@ -16,17 +16,19 @@ from tensorweld._files import PathLike, atomic_output
 from tensorweld._flags import check_flags
 
 from .._errors import ChessError, DataError
-from .filters import Counts
+from .filters import Counts, Filter, default_filter
+from .positions import Positions
 from .readers.base import ERRORS_KEPT
 from .readers.detect import open_reader
 from .readers.fixed import ArrayReader
 from .reading import Dataset, Progress, Sources, as_dataset
-from .records import OPAQUE, Array
+from .records import OPAQUE, RECORD, Array
+from .rules import FILLER_SCORE
 from .sieve import Sieve
+from .writers import GAME_OUTPUTS, check_writable, encoded
 
 DEFAULT_MEMORY = 128 << 20
 BYTES_IN_FLIGHT = 80  # for each record being shuffled: itself, its copy and two indices
-OUTPUT_FORMATS = ("bulletformat", "text")
 
 
 def convert(
@@ -37,19 +39,61 @@ def convert(
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> Counts:
-    """Write the kept positions, in order, as bulletformat or text.
+    """Write the kept positions, in order, as bulletformat, text, viriformat or binpack.
 
     `output` appears only when whole. It may never be an input, and replaces another file only with
-    `overwrite`. `progress` is called with the work done and the total.
+    `overwrite`. `progress` is called with the work done and the total. The last two formats are
+    filtered when they are read, so for them, sources that are no `Dataset` get no filter here.
     """
     check_flags("convert", overwrite=overwrite)
-    if to not in OUTPUT_FORMATS:
-        raise ChessError(f"cannot write {to!r}; choose from {', '.join(OUTPUT_FORMATS)}")
-    data = as_dataset(data)
+    return _rewrite(data, lambda positions: positions, output, to, overwrite, progress)
+
+
+def rescore(
+    data: Dataset | Sources,
+    evaluate: Callable[[Array], Array],
+    output: PathLike,
+    *,
+    to: str = "bulletformat",
+    overwrite: bool = False,
+    progress: Progress | None = None,
+) -> Counts:
+    """`convert`, with the scores that `evaluate` gives, such as a `QuantisedNetwork`'s.
+
+    It takes an array of `RECORD`, and returns each one's score for the side to move. Those are
+    rounded and limited to ±32,000. Filters see the old scores, and Stockfish's fillers stay.
+    """
+    check_flags("rescore", overwrite=overwrite)
+
+    def relabelled(positions: Positions) -> Positions:
+        records = positions.records.view(OPAQUE).copy().view(RECORD)
+        scores = np.asarray(evaluate(positions.records))
+        if scores.shape != records.shape or not np.isfinite(scores).all():
+            raise ChessError(
+                f"evaluate must return {len(records)} finite scores, one for each position, "
+                f"but gave {np.isfinite(scores).sum()} in the shape {scores.shape}"
+            )
+        fillers = default_filter(positions.format).filter_filler & (positions.score == FILLER_SCORE)
+        records["score"] = np.where(fillers, FILLER_SCORE, np.rint(scores).clip(-32_000, 32_000))
+        return Positions(records, positions.format, positions._details)
+
+    return _rewrite(data, relabelled, output, to, overwrite, progress)
+
+
+def _rewrite(
+    data: Dataset | Sources,
+    change: Callable[[Positions], Positions],
+    output: PathLike,
+    to: str,
+    overwrite: bool,
+    progress: Progress | None,
+) -> Counts:
+    if not isinstance(data, Dataset):
+        data = Dataset(data, filter=Filter() if to in GAME_OUTPUTS else None)
+    check_writable(to, readers := data._readers)
     with _output(data, output, overwrite) as file:
-        for _, positions in data._in_order(progress):
-            text = to == "text"
-            file.write(positions.to_text().encode() if text else _bytes(positions.records))
+        pieces = ((readers[index], change(piece)) for index, piece in data._in_order(progress))
+        file.writelines(encoded(pieces, to))
     return data.counts
 
 
@@ -135,9 +179,9 @@ def summarise(
 ) -> Summary:
     """Read a whole file, going on past any faults, and say what is in it."""
     reader, sieve = open_reader(path, format), Sieve(None, ())
-    summary, cursor = Summary(reader.path, reader.format, reader.size), reader.start
-    while cursor[0] < reader.size:
-        piece = reader.read(cursor)
+    summary, cursor = Summary(reader.path, reader.format, reader.stored_size), reader.start
+    while reader.has_more(cursor):
+        piece = reader.read_piece(cursor)
         positions, cursor = piece.positions, piece.cursor
         summary.errors = (summary.errors + piece.errors)[:ERRORS_KEPT]
         summary.counts.bad.update(piece.bad)
@@ -152,9 +196,9 @@ def summarise(
         summary.score_sum += int(positions.score.sum())
         summary.piece_sum += int(positions.piece_count.sum())
         if progress:
-            progress(cursor[0], reader.size)
+            progress(reader.progress(cursor), reader.length)
     if not summary.counts.read and not summary.errors:
-        raise DataError(path, "the file holds no positions")
+        raise DataError(path, reader.nothing_found)
     return summary
 
 

@@ -18,6 +18,7 @@ FEWEST_BATCHES, MOST_BATCHES = 32, 6104
 _MOST_SAMPLES = 10_000  # superbatches at which a run's schedules are tried before it starts
 # Roughly how many bytes of a file there are for each position that is trained on.
 _BYTES = {"viriformat": 6, "binpack": 4, "plain": 100, "text": 70, "book": 45}
+_BYTES |= {"montyformat": 4, "pgn": 40}
 
 Place = tuple[int, int]  # whole superbatches, and batches of the next one
 
@@ -34,7 +35,7 @@ class PlannedStage:
         self.recipe = recipe = recipe_of_stage(run, stage)
         self.data, self._last = data, last
         self.needs_details = False  # the ply, the clock or the move; known once it has a model
-        positions = sum(reader.size / _BYTES.get(reader.format, 32) for reader in data._readers)
+        positions = sum(reader.length / _BYTES.get(reader.format, 32) for reader in data._readers)
         one_pass = min(max(math.ceil(positions / recipe.batch_size), FEWEST_BATCHES), MOST_BATCHES)
         self.batches = recipe.batches or one_pass
         self.number: int = previous.number + 1 if previous else 1

@@ -2,6 +2,7 @@
 
 A reader keeps no place and no open file. Its cursor is a short JSON-able list that starts with a
 byte offset, so any number of files can be read in turn and a stream can resume from the cursors.
+In a compressed file, offsets are those of what it holds, and `size` is huge until the end is near.
 """
 
 from __future__ import annotations
@@ -15,14 +16,18 @@ from typing import Any, BinaryIO, ClassVar
 
 import numpy as np
 
+from tensorweld._errors import MissingPackageError
+
 from ..._errors import DataError
+from ..marlin import decode_marlin
 from ..positions import Positions
-from ..records import Array
+from ..records import RECORD, Array, columns, from_columns
 from ..rules import NO_RULES, SimpleRules
+from ..validity import fault_codes
+from .packed import Packed, compression_of
 
 Cursor = Sequence[Any]
 ERRORS_KEPT = 10
-HEAD = 1 << 16  # bytes that decide a file's format and its columns
 
 
 @dataclass
@@ -46,11 +51,28 @@ class Reader:
     format: ClassVar[str]
     start: ClassVar[Cursor] = (0,)
     has_results = True
+    packed: Packed | None = None
     nothing_found = "the file holds no positions"
 
     def __init__(self, path: str, size: int) -> None:
         self.path, self.size = path, size
         self._absolute_path = os.path.abspath(path)  # the process may change folder in a long run
+        self.packed = self._open_packed()
+        self.size = self.packed.size if self.packed else size
+
+    def _open_packed(self) -> Packed | None:
+        start = self.bytes_at(0, 32)
+        if (kind := compression_of(start)) is None:
+            return None
+        try:
+            packed = Packed(self.path, kind, self.size)
+            if packed.size == 0:
+                raise DataError(self.path, packed.fault or "the file is empty once unpacked")
+        except (DataError, MissingPackageError):
+            if _is_position(start) or start.isascii():  # either can begin with those few bytes
+                return None
+            raise
+        return packed
 
     def read(self, cursor: Cursor) -> Piece:
         """The piece at `cursor`, which must be before the end. The cursor always advances."""
@@ -64,14 +86,20 @@ class Reader:
         self, cursor: Cursor, rules: SimpleRules = NO_RULES, seams: bool = False
     ) -> Piece:
         """With `seams`, pieces also end where `seam_after` needs them to."""
-        return self.read_sifted(cursor, rules, seams)
+        piece = self.read_sifted(cursor, rules, seams)
+        if self.packed and piece.cursor[0] >= self.size:
+            self.packed.release()
+            if self.packed.fault:  # the cause of whatever else is wrong at the end
+                piece.errors.insert(0, DataError(self.path, self.packed.fault, self.size))
+                piece.bad["the compressed data is cut or damaged"] += 1
+        return piece
 
     def seam_after(self, cursor: Cursor, seams: bool) -> Cursor | None:
         """Where a later piece should begin, if that can be told without decoding."""
         return None
 
     def has_more(self, cursor: Cursor) -> bool:
-        return bool(cursor[0] < self.size)
+        return self.packed.has(cursor[0]) if self.packed else bool(cursor[0] < self.size)
 
     def progress(self, cursor: Cursor) -> int:
         """From 0 to `length`."""
@@ -79,14 +107,22 @@ class Reader:
 
     @property
     def length(self) -> int:
-        return self.size
+        """`size`, or an estimate of it."""
+        return self.packed.length if self.packed else self.size
 
     @property
     def stored_size(self) -> int:
-        return self.size
+        return self.packed.stored_size if self.packed else self.size
+
+    def glance(self) -> None:
+        """Raise now, if a glance shows that the file is cut, rather than hours into a run."""
+        if self.packed is None:
+            self.check_end()
+        elif self.packed.fault:
+            raise DataError(self.path, self.packed.fault, self.size)
 
     def check_end(self) -> None:
-        """Raise now, if a glance shows that the file is cut, rather than hours into a run."""
+        """`glance` at a file that is not compressed."""
 
     def open(self) -> BinaryIO:
         if os.path.getsize(self._absolute_path) < self.size:
@@ -94,6 +130,11 @@ class Reader:
         return open(self._absolute_path, "rb")
 
     def bytes_at(self, offset: int, count: int) -> bytes:
+        if self.packed:
+            data = self.packed.bytes_at(offset, count)
+            if self.packed.size < self.size:
+                self.size = self.packed.size
+            return data
         with self.open() as file:
             file.seek(offset)
             return file.read(max(min(count, self.size - offset), 0))
@@ -107,6 +148,12 @@ class Reader:
             piece.bad.update({causes[code]: n for code, n in enumerate(totals) if code and n})
             piece.positions = piece.positions[codes == 0]
         return piece
+
+
+def _is_position(start: bytes) -> bool:
+    stored = np.frombuffer(start, RECORD, len(start) // 32)
+    as_marlin = from_columns(decode_marlin(columns(stored))[0])
+    return not (fault_codes(stored).all() and fault_codes(as_marlin).all())
 
 
 @cache

@@ -18,9 +18,11 @@ from ..monty import HEADER, read_monty
 from ..records import RECORD, columns, from_columns
 from ..validity import fault_codes
 from . import lines
-from .base import HEAD, Reader
+from .base import Reader
 from .fixed import BulletformatReader, MarlinformatReader, decode_marlinformat
 from .games import BinpackReader, MontyformatReader, ViriformatReader
+from .packed import HEAD, compression_of
+from .pgn import PgnReader
 from .plain import PlainReader
 from .tables import Header
 from .text import BookReader, TextReader, first_lines, table_in
@@ -36,17 +38,13 @@ READERS: dict[str, type[Reader]] = {
         TextReader,
         BookReader,
         MontyformatReader,
+        PgnReader,
     )
 }
 OTHER_FILES = {
-    b"\x1f\x8b": "it is compressed with gzip; unpack it first",
-    b"\x28\xb5\x2f\xfd": "it is compressed with zstd; unpack it first",
-    b"\xfd7zXZ": "it is compressed with xz; unpack it first",
-    b"BZh": "it is compressed with bzip2; unpack it first",
     b"PK\x03\x04": "it is a zip archive or a spreadsheet; unpack it, or save it as text",
     b"version https://git-lfs": "it is a Git LFS pointer; fetch the data with git lfs pull",
 }
-PGN = "it is PGN, which holds games without the scored positions that training needs"
 _PGN_TAG = re.compile(r'\s*+\[\w++\s++"')
 _STARTS_WITH_BOARD = re.compile(rf"""(?i:fen\s++)?["']?{lines.BOARD_LIKE.pattern}""")
 _EN_PASSANT = [64, *range(16, 24), *range(40, 48)]
@@ -59,13 +57,17 @@ def open_reader(path: PathLike, format: str | None = None) -> Reader:
 
 def detect_format(path: PathLike) -> str:
     """Which of `FORMATS` the file is in, judged by its first bytes and never by its name."""
-    _size(path)
-    with open(path, "rb") as file:
-        head = file.read(HEAD)
+    reader = Reader(os.fspath(path), _size(path))
+    head = reader.bytes_at(0, HEAD)
     if head.startswith(b"BINP"):
         return "binpack"
+    if head[257:263] in (b"ustar\0", b"ustar "):
+        raise DataError(path, "it is a tar archive; take the files out of it first")
     if format := _text_format(path, head) or _binary_format(head):
         return format
+    reader.glance()
+    if kind := compression_of(head):
+        raise DataError(path, f"it starts like {kind} data, but is damaged or compressed twice")
     for magic, cause in OTHER_FILES.items():
         if head.startswith(magic):
             raise DataError(path, cause)
@@ -97,7 +99,7 @@ def _text_format(path: PathLike, head: bytes) -> str | None:
     tidied = (lines.tidy(line) for line in first if lines.BOARD_LIKE.search(line))
     with_boards = [line for line in tidied if line][:50]
     if any(map(_PGN_TAG.match, first)) and not any(map(_STARTS_WITH_BOARD.match, with_boards)):
-        raise DataError(path, PGN)
+        return "pgn"
     if not with_boards and not "".join(first[1:]).strip() and Header.of(first[0]).is_plain:
         raise DataError(path, "the file has a header, but holds no positions")
     votes = [_line_format(line) for line in with_boards]

@@ -20,7 +20,7 @@ class FixedReader(Reader):
 
     def worth_numba(self, data: Array) -> bool:
         FixedReader._bytes_decoded += len(data)
-        return max(self.size, FixedReader._bytes_decoded) >= WORTH_NUMBA and have_numba()
+        return max(self.length, FixedReader._bytes_decoded) >= WORTH_NUMBA and have_numba()
 
     def decode(self, data: Array) -> tuple[Positions, Array]:
         """The positions in `data`, and a fault code for each."""
@@ -66,7 +66,8 @@ class BulletformatReader(FixedReader):
     def decode(self, data: Array) -> tuple[Positions, Array]:
         records = data.view(RECORD)
         if not self.worth_numba(data):
-            sound = self.size >= WORTH_NUMBA and all_sound(records)  # big enough to compile for
+            big = self.length >= WORTH_NUMBA and len(records) > 0  # enough to compile for
+            sound = big and all_sound(records)
             codes = np.zeros(len(records), np.uint8) if sound else fault_codes(records)
             return Positions(records), codes
         from ..native.fixed import check_bulletformat
@@ -83,6 +84,9 @@ class ArrayReader(BulletformatReader):
         super().__init__(name, records.nbytes)
         self.data = records.view(np.uint8)
         self.data.flags.writeable = False
+
+    def _open_packed(self) -> None:
+        return None
 
     def window(self, offset: int, length: int) -> Array:
         # Copying brings it into cache in order, ready for shuffling.

@@ -18,6 +18,7 @@ from ..bitboards import (
     Bitboards,
     kings,
     move_facts,
+    pack_rights,
     pawns,
     pieces_of,
 )
@@ -32,6 +33,8 @@ UNSET = dict(zip(KEYS, ("", "", "", "0", ""), strict=True))
 SPOILED = "?"  # in place of a value that could not be read
 DOUBTED = "!"  # then the number and text of a line that may have been meant to replace the value
 _JOINED = "the line holds a second key; a line end is missing"
+_WINGS = {"Q": 1, "K": 2, "q": 1 << 8, "k": 2 << 8}
+_HIGHEST = np.array([1 << byte.bit_length() >> 1 for byte in range(256)])
 _ANOTHER_KEY = re.compile(r"(?i)(?:fen|score|result|ply|move)\s")
 
 
@@ -87,17 +90,20 @@ class PlainReader(LineReader):
 
     def labels(
         self, fields: Sequence[Sequence[str]], boards: Bitboards, black: Array, details: Array
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Array, Array, Array]:
         details[PLY] = integers(fields[2])
         details[FACTS] |= _move_facts(fields[3], boards, black)
-        return integers(fields[0]), integers(fields[1]) + 1
+        details = np.vstack([details, _rights(fields[4], boards).astype(np.int32)])
+        return integers(fields[0]), integers(fields[1]) + 1, details
 
 
 def _row(values: dict[str, str]) -> Fields:
     for key in ("fen", "score", "result"):
         if not values[key]:
             raise LineError(f"the record has no {key}", "e")
-    return *values["fen"].split(), values["score"], values["result"], values["ply"], values["move"]
+    board, side, clock, fullmove, *rights = values["fen"].split()
+    labels = values["score"], values["result"], values["ply"], values["move"]
+    return board, side, clock, fullmove, *labels, " ".join(rights)
 
 
 def _perhaps_meant(key: str, value: str) -> set[str]:
@@ -131,7 +137,7 @@ def _plain_value(key: str, value: str) -> str:
         fen, rest = lines.split_fen(value)
         if rest and (_ANOTHER_KEY.search(rest) or lines.BOARD_LIKE.search(rest)):
             raise LineError(_JOINED, rest)
-        return " ".join(fen)
+        return " ".join([*fen, *value[: len(value) - len(rest)].split()[2:4]])
     if key == "move" and " " in value and _ANOTHER_KEY.search(value):
         raise LineError(_JOINED, value)
     if key == "score":
@@ -145,6 +151,34 @@ def _plain_value(key: str, value: str) -> str:
     if not re.fullmatch(r"-?[0-9]{1,6}", value):
         raise LineError("the ply must be a whole number", value)
     return value
+
+
+@lru_cache(1024)
+def _named_rights(words: str) -> tuple[int, int, int]:
+    """From a FEN's castling and en-passant fields: the files named, the wings, and the square.
+
+    White's files and wings are in the low byte, and Black's in the next.
+    """
+    castling, _, square = words.strip("\"'").partition(" ")
+    files = sum(1 << bit for bit, letter in enumerate("ABCDEFGHabcdefgh") if letter in castling)
+    wings = sum(bit for letter, bit in _WINGS.items() if letter in castling)
+    named = re.match(r"([a-h])([36])", square)
+    return files, wings, ord(named[1]) - ord("a") + 8 * (int(named[2]) - 1) if named else 0
+
+
+def _rights(fields: Sequence[str], boards: Bitboards) -> Array:
+    """K and Q stand for the outermost rook on that side of the king."""
+    files, wings, square = np.array([*map(_named_rights, fields)], np.int64).reshape(-1, 3).T
+    rights = np.zeros(len(fields), np.int64)
+    for side in range(2):
+        own = pieces_of(boards, side)
+        rooks, king = ((x & own) >> 56 * side & 255 for x in (boards[1] & boards[2], kings(boards)))
+        left, right, wing = rooks & (king - 1), rooks & -king, wings >> 8 * side
+        held = files >> 8 * side & rooks | (wing & 1) * (left & -left)
+        held |= (wing >> 1 & 1) * _HIGHEST[right]
+        rights |= held * (king != 0) << 56 * side
+    packed: Array = pack_rights(rights, square)
+    return packed
 
 
 def _move_facts(moves: Sequence[str], boards: Bitboards, black: Array) -> Array:

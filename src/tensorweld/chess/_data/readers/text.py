@@ -17,8 +17,9 @@ from ..positions import Positions, PositionsWithoutResults, details_of
 from ..records import Array, from_columns
 from ..validity import CAUSES, fault_codes
 from . import lines, tables
-from .base import HEAD, Cursor, Piece, Reader
+from .base import Cursor, Piece, Reader
 from .lines import RESULTS, Fields, LineError
+from .packed import HEAD
 
 WINDOW = 1 << 19  # bytes; where pieces end is part of a stream's stored position
 LONGEST_LINE = 100_000  # characters; it fits a window in every encoding
@@ -85,11 +86,11 @@ class LineReader(Reader):
         self, rows: Sequence[Fields], numbers: Sequence[int], faults: Faults
     ) -> tuple[Positions, Array]:
         """Positions for `rows`, and a mask of the possible ones. The rest join `faults`."""
-        fields = list(zip(*rows, strict=True)) or [()] * 8
+        fields = list(zip(*rows, strict=True)) or [()] * 9
         boards, malformed = parse_placements(fields[0])
         black = np.array([side == "b" for side in fields[1]], np.int64)
-        details = details_of(black, integers(fields[2]), integers(fields[3]))
-        score, result = self.labels(fields[4:], boards, black, details)
+        counters = details_of(black, integers(fields[2]), integers(fields[3]))
+        score, result, details = self.labels(fields[4:], boards, black, counters)
         records = from_columns(to_record(boards, black, score, result))
         codes = fault_codes(records)
         sound = ~malformed & (codes == 0)
@@ -101,10 +102,10 @@ class LineReader(Reader):
 
     def labels(
         self, fields: Sequence[Sequence[str]], boards: Bitboards, black: Array, details: Array
-    ) -> tuple[Array, Array]:
-        """The mover's score and result, from the fields after the FEN."""
+    ) -> tuple[Array, Array, Array]:
+        """The mover's score and result and the whole details, from the fields after the FEN."""
         result = np.array([RESULTS[key] for key in fields[1]], np.int64)
-        return turned_labels(black, integers(fields[0]), result)
+        return *turned_labels(black, integers(fields[0]), result), details
 
     def piece(
         self, rows: Sequence[Fields], numbers: Sequence[int], faults: Faults, cursor: Cursor
