@@ -1,6 +1,6 @@
-"""Training speed of the three chess networks, against hand-fused C and PyTorch.
+"""Training speed of the chess networks, against hand-fused C and PyTorch.
 
-    python benchmarks/nnue.py [small wide deep] [--peers fused torch.compile] [--profile]
+    python benchmarks/nnue.py [small wide deep threats] [--peers fused torch.compile] [--profile]
 
 Each peer's first ten losses must agree with ours before it is timed.
 """
@@ -25,6 +25,7 @@ PEERS = {
 
 def compare(net: str, peers: list[str], data: Path | None, profile: bool) -> None:
     trainer, batch = networks.trainer(net), networks.batch(net, data)
+    peers = [name for name in peers if name != "fused" or net in networks.LAYERS]
     steps = {name: PEERS[name](net, trainer.graph.get_weights(), batch) for name in peers}
     losses = [trainer.step(batch) for _ in range(10)]
     for name, step in steps.items():
@@ -32,7 +33,7 @@ def compare(net: str, peers: list[str], data: Path | None, profile: bool) -> Non
     samples = interleaved(steps | {"ours": lambda: trainer.step(batch)}, seconds=0.4, pause=0.05)
     rate = networks.BATCH / statistics.median(samples["ours"])
     ratios = (f"{ratio(samples[name], samples['ours']):.2f}× {name}" for name in peers)
-    print(f"{net:6}{rate:12,.0f} positions/s", *ratios, sep="   ", flush=True)
+    print(f"{net:8}{rate:12,.0f} positions/s", *ratios, sep="   ", flush=True)
     if profile:
         trainer.plan(batch).profile()
 

@@ -1,4 +1,7 @@
-"""Three usual chess networks, each as a training step in tensorweld, hand-fused C and PyTorch."""
+"""Usual chess networks, each as a training step in tensorweld, hand-fused C and PyTorch.
+
+`threats`, with 77 million weights, is run only when it is named, and has no hand-fused C.
+"""
 
 from __future__ import annotations
 
@@ -25,6 +28,9 @@ LAYERS = {
     "deep": {"l0": (7680, 1024), "l1": (1024, 128), "l2": (16, 256), "l3": (32, 8)},
 }
 KING_BUCKETS = np.array([0, 1, 2, 3, 4, 4, 5, 5] + [6] * 4 + [7] * 4 + [8] * 8 + [9] * 8)
+THREAT_BUCKETS = [*range(8), *[8, 9, 10, 11] * 2, *[12, 12, 13, 13] * 2, *[14, 14, 15, 15] * 2]
+# For each table of `threats`: what its inputs' names end in, its rows, and its slots.
+THREAT_TABLES = {"l0w": ("", 11_264, 32), "l0w2": ("_threats", 64_368, 128)}
 
 
 def batch(net: str, path: Path | None = None, size: int = BATCH) -> Arrays:
@@ -50,12 +56,45 @@ def batch(net: str, path: Path | None = None, size: int = BATCH) -> Arrays:
             bucket = KING_BUCKETS[4 * rank + np.minimum(file, 7 - file)]
             feature = 768 * bucket + (feature ^ (7 * (file > 3)))
         inputs[name] = np.where(np.arange(32) < count[:, None], feature, -1).astype(np.int32)
+    if net == "threats":
+        inputs |= threat_inputs(records)
     score = raw[:, 24:26].copy().view("<i2")
     target = 0.1 * raw[:, 26:27] + 0.8 / (1 + np.exp(-score / 400))
     return inputs | {"target": target.astype(np.float32)}
 
 
+def threat_inputs(records: np.ndarray) -> Arrays:
+    squares = chess.king_buckets(THREAT_BUCKETS, mirrored=True, merged_kings=True)
+    sets, inputs = (squares, chess.pawn_pairs() + chess.threats()), {}
+    for features, (ending, _, slots) in zip(sets, THREAT_TABLES.values(), strict=True):
+        for side, ids in zip(("stm", "ntm"), chess.active_features(features, records), strict=True):
+            padding = (0, 0), (0, slots - ids.shape[1])
+            inputs[side + ending] = np.pad(ids, padding, constant_values=-1)
+    return inputs
+
+
+def threat_graph(hidden: int = 1024, **options: Any) -> tw.Graph:
+    """The network of `tensorweld train --net threats`, without its factoriser."""
+    b, sums = tw.GraphBuilder(seed=0), {"stm": [], "ntm": []}
+    for name, (ending, size, slots) in THREAT_TABLES.items():
+        table = b.weights(name, (size, hidden), tw.init.Normal(0, 1 / 8))
+        for side, parts in sums.items():
+            parts.append(b.sparse_input(side + ending, size=size, nnz=slots) @ table)
+    bias, bucket = b.weights("l0b", hidden), b.dense_input("bucket", (), dtype=tw.int32)
+
+    def layer(name: str, x: tw.Tensor, width: int) -> tw.Tensor:
+        return nn.select(b.affine(name, x.shape[-1], 8 * width)(x), bucket, buckets=8)
+
+    halves = [nn.pairwise_mul(nn.crelu(first + second + bias)) for first, second in sums.values()]
+    z = layer("l1", tw.concat(halves, axis=-1), 32)
+    both = nn.crelu(tw.concat([z, z * z], axis=-1))
+    x = layer("l3", nn.crelu(layer("l2", both, 64)) + both, 1)
+    return b.build((nn.sigmoid(x) - b.dense_input("target", (1,))) ** 2, **options)
+
+
 def graph(net: str, **options: Any) -> tw.Graph:
+    if net == "threats":
+        return threat_graph(**options)
     b = tw.GraphBuilder(seed=0)
     layers = {
         name: b.affine(name, *shape, effective_inputs=32 if shape[0] == 7680 else None)
@@ -116,10 +155,28 @@ def torch_step(
         for name, value in weights.items()
     }
     x = {name: torch.tensor(value, device=device) for name, value in inputs.items()}
+    lists = [x["stm"], x["ntm"]]
+    if net == "threats":  # one call for both sides makes one gradient of each large table
+        lists = [torch.cat(lists), torch.cat([x["stm_threats"], x["ntm_threats"]])]
     bags = []
-    for ids in (x["stm"], x["ntm"]):  # ragged lists are embedding_bag's fastest form
+    for ids in lists:  # ragged lists are embedding_bag's fastest form
         counts = (ids >= 0).sum(1)
         bags.append((ids[ids >= 0].long(), counts.cumsum(0) - counts))
+
+    def chosen(name: str, h: Any) -> Any:
+        every = torch.addmm(p[name + "b"], h, p[name + "w"]).view(len(h), 8, -1)
+        return every[torch.arange(len(h), device=device), x["bucket"].long()]
+
+    def threat_loss() -> Any:
+        first, second = (
+            torch.nn.functional.embedding_bag(ids, p[name], at, mode="sum")
+            for name, (ids, at) in zip(THREAT_TABLES, bags, strict=True)
+        )
+        left, right = (first + second + p["l0b"]).clip(0, 1).chunk(2, dim=1)
+        z = chosen("l1", torch.cat((left * right).chunk(2), 1))
+        both = torch.cat([z, z * z], 1).clip(0, 1)
+        h = chosen("l3", chosen("l2", both).clip(0, 1) + both)
+        return ((h.sigmoid() - x["target"]) ** 2).mean()
 
     def loss_of() -> Any:
         table = p["l0w"] + p["l0f"].tile((10, 1)) if net == "deep" else p["l0w"]
@@ -132,7 +189,8 @@ def torch_step(
                 h = h.view(len(h), 8, -1)[torch.arange(len(h), device=device), x["bucket"].long()]
         return ((h.sigmoid() - x["target"]) ** 2).mean()
 
-    forward = torch.compile(loss_of) if compiled else loss_of
+    forward = threat_loss if net == "threats" else loss_of
+    forward = torch.compile(forward) if compiled else forward
     moments = [(torch.zeros_like(value), torch.zeros_like(value)) for value in p.values()]
 
     def step() -> float:

@@ -218,7 +218,7 @@ def board():
         (lambda: chess.active_features(chess.threats, START), "expected a FeatureSet"),
         (lambda: chess.active_features(SQUARES, "8/8/8/8/8/8/8/8 w"), "exactly one king"),
         (lambda: chess.active_features(SQUARES, np.zeros(2, chess.RECORD)), "record 0"),
-        (lambda: chess.active_features(chess.threats(slots=0), START), "1 to 4,096 slots"),
+        (lambda: chess.active_features(chess.threats(slots=0), START), "1 to 1,024 slots"),
         (lambda: chess.FeatureSet(2, print, factors=[0, 768]), "from -1 to 767"),
         (lambda: chess.perspective_network("x", 4, features=[]), "a list of them"),
         (

@@ -17,7 +17,7 @@ from .._data.filters import name_of
 from .._data.positions import Positions
 from .._data.records import FACTS, RECORD, Array, as_records
 from .._errors import ChessError
-from .packing import BYTES, nth_bit, running_counts
+from .packing import count_bits, nth_bit
 from .views import Source, View
 
 SLOTS = 32
@@ -58,7 +58,7 @@ class Board(View):
         labels = records[:, 6]
         self.score, self.result = (labels << 16) >> 16, (labels >> 16) & 255
         king, self.their_king = (labels >> 24) & 63, records[:, 7] & 63
-        super().__init__(Source(records, present, square, code & 15, []), 0, king, False)
+        super().__init__(Source(records, present, square, code & 15), 0, king, False)
 
     def views(self, *, mirrored: bool = False) -> tuple[View, View]:
         """The board as the side to move sees it, and as its opponent does.
@@ -155,9 +155,7 @@ def _as_tuple(result: Any) -> tuple[Any, ...]:
 
 def _squares(low: tw.Tensor, high: tw.Tensor) -> tuple[tw.Tensor, tw.Tensor]:
     """The places of the first 32 set bits of a 64-bit word, and how many are set."""
-    below, above = running_counts(low), running_counts(high)
-    middle, slot = below >> 24, tw.arange(SLOTS, dtype=tw.int32)
+    middle, slot = count_bits(low), tw.arange(SLOTS, dtype=tw.int32)
     upper = slot >= middle
-    before = tw.where(upper, (above << 8) + middle * BYTES, below << 8)
-    place = nth_bit(tw.where(upper, high, low), before, slot)
-    return tw.where(upper, place + 32, place), middle + (above >> 24)
+    place = nth_bit(tw.where(upper, high, low), tw.where(upper, slot - middle, slot))
+    return tw.where(upper, place + 32, place), middle + count_bits(high)

@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 import tensorweld as tw
 
 from .._data.records import Array
 
 WORD = 32
-MOST_ENTRIES = 4096  # every slot is compared with every word
-BYTES = 0x01010101
-_BITS = np.arange(256)[:, None] >> np.arange(8) & 1
-_PLACES = np.argsort(1 - _BITS, kind="stable").astype(np.int32).ravel()  # [byte, n]: nth set bit
+MOST_ENTRIES = 1024  # every slot is compared with every word
 
 
 def packed(entries: tw.Tensor, slots: int) -> tuple[tw.Tensor, tw.Tensor]:
@@ -29,34 +24,29 @@ def packed(entries: tw.Tensor, slots: int) -> tuple[tw.Tensor, tw.Tensor]:
     used = (entries != -1).reshape(-1, length, WORD)
     words = tw.sum(used.astype(tw.int32) << lanes, axis=2, dtype=tw.int32)
     counts = count_bits(words)
-    ends = tw.sum(tw.where(order[:, None] <= order, counts[:, :, None], 0), axis=1, dtype=tw.int32)
-    slot, total = tw.arange(slots, dtype=tw.int32), ends[:, -1]
-    # One sum counts the words that end before a slot, above, and their bits, below.
-    passed = tw.where(ends[:, :, None] <= slot, counts[:, :, None] + (1 << 20), 0)
-    passed = tw.sum(passed, axis=1, dtype=tw.int32)
-    which = tw.minimum(passed >> 20, length - 1)
-    word = tw.take_along_axis(words, unsigned(which), axis=1)
-    place = nth_bit(word, running_counts(word) << 8, (slot - passed) & (WORD - 1))
-    found = tw.take_along_axis(entries, unsigned(WORD * which + place), axis=1)
+    before = tw.sum(tw.where(order[:, None] < order, counts[:, :, None], 0), axis=1, dtype=tw.int32)
+    tags = before + (WORD * order << 16)  # a word's first entry, above its first slot
+    slot, total = tw.arange(slots, dtype=tw.int32), before[:, -1] + counts[:, -1]
+    word, tag = words[:, :1], tags[:, :1]
+    for n in range(1, length):
+        reached = slot >= before[:, n, None]
+        word = tw.where(reached, words[:, n, None], word)
+        tag = tw.where(reached, tags[:, n, None], tag)
+    place = (tag >> 16) + nth_bit(word, slot - (tag & 0xFFFF))
+    found = tw.take_along_axis(entries, unsigned(place), axis=1)
     return tw.where(slot < total[:, None], found, -1), total
 
 
-def nth_bit(word: tw.Tensor, before: tw.Tensor, n: tw.Tensor) -> tw.Tensor:
-    """The place of set bit number `n`. Each byte of `before` counts those in the lower bytes.
-
-    One subtraction compares `n` with all four counts, and a table finds the bit in its byte.
-    """
-    margins = (n + 128) * BYTES - before
-    start = ((((margins >> 12) & 0x080808) * 0x010101) >> 16) & 24  # 8 for each byte passed
-    byte, nth = (word >> start) & 255, (margins >> start) & 7
-    return start + look_up(_PLACES, (byte << 3) | nth)
-
-
-def running_counts(word: tw.Tensor) -> tw.Tensor:
-    """In each byte, how many bits are set in that byte and the lower ones."""
-    for width, mask in ((1, 0x55555555), (2, 0x33333333), (4, 0x0F0F0F0F)):
-        word = (word & mask) + ((word >> width) & mask)
-    return word * BYTES
+def nth_bit(word: tw.Tensor, n: tw.Tensor) -> tw.Tensor:
+    """The place of set bit number `n`, by halving. It is from 0 to 31 even if there is none."""
+    counts = {1: word}  # by width: how many bits are set in each field of that width
+    for width, mask in ((1, 0x55555555), (2, 0x33333333), (4, 0x0F0F0F0F), (8, 0x00FF00FF)):
+        counts[2 * width] = (counts[width] & mask) + ((counts[width] >> width) & mask)
+    place = tw.zeros_like(n)
+    for width in reversed(counts):
+        lower = (counts[width] >> place) & (2 * width - 1)
+        place, n = tw.where(n < lower, place, place + width), tw.where(n < lower, n, n - lower)
+    return place
 
 
 def count_bits(word: tw.Tensor) -> tw.Tensor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+from functools import cached_property
 from typing import NamedTuple
 
 import tensorweld as tw
@@ -23,14 +24,19 @@ class Limit(NamedTuple):
     slots: int
 
 
-class Source(NamedTuple):
-    """What a board and its views share: the records' words, the pieces, and the lists' limits."""
+class Source:
+    """What a board and its views share: the records' words, the pieces, and the lists made."""
 
-    records: tw.Tensor
-    present: tw.Tensor
-    square: tw.Tensor
-    code: tw.Tensor
-    limits: list[Limit]
+    def __init__(
+        self, records: tw.Tensor, present: tw.Tensor, square: tw.Tensor, code: tw.Tensor
+    ) -> None:
+        self.records, self.present, self.square, self.code = records, present, square, code
+        self.limits: list[Limit] = []
+        self.attacks: dict[int, tw.Tensor] = {}  # by their slots, so that both views share the work
+
+    @cached_property
+    def attack_codes(self) -> tw.Tensor:
+        return attack_codes(self.records, self.present, self.square, self.code)
 
 
 class View:
@@ -48,7 +54,8 @@ class View:
 
     def __init__(self, source: Source, side: int, king: tw.Tensor, mirrored: bool) -> None:
         self._source, self._side = source, side
-        self.present, self.square, self.king = source.present, source.square, king
+        # Copies, since assigning to a tensor's elements would change the other views' too.
+        self.present, self.square, self.king = source.present.copy(), source.square.copy(), king
         self.kind, self.theirs = source.code & 7, source.code >> 3
         self._flip: tw.Tensor | int = 56 * side
         if mirrored:
@@ -64,8 +71,10 @@ class View:
 
         The start position has 40, and 256 slots hold those of any position.
         """
-        codes = self.packed(self._attack_codes(), slots, "attacks on pieces")
-        return decoded(codes, self._side, self._flip)
+        source = self._source
+        if slots not in source.attacks:
+            source.attacks[slots] = self.packed(source.attack_codes, slots, "attacks on pieces")
+        return decoded(source.attacks[slots], self._side, self._flip)
 
     def packed(self, entries: tw.Tensor, slots: int, what: str = "active inputs") -> tw.Tensor:
         """`[batch, slots]`: the entries of each row that are not -1, in order, and then -1s.
@@ -98,13 +107,9 @@ class View:
 
     def attack_bitboards(self) -> tw.Tensor:
         """`[batch, 32]` uint64: the squares, empty or not, that each slot's piece attacks."""
-        found = decoded(self._attack_codes(), self._side, self._flip)
+        found = decoded(self._source.attack_codes, self._side, self._flip)
         shadows = look_up(geometry.shadow_bitboards(), 64 * found.square + found.victim_square)
         shadows = tw.where(found.present, shadows, 0)
         hidden = tw.sum(shadows.reshape(*self.square.shape, geometry.DIRECTIONS), axis=2)
         start = 64 * (THEIRS * self.theirs + self.kind) + self.square
         return tw.where(self.present, look_up(geometry.reach_bitboards(), start) & ~hidden, 0)
-
-    def _attack_codes(self) -> tw.Tensor:
-        source = self._source
-        return attack_codes(source.records, source.present, source.square, source.code)
