@@ -71,8 +71,8 @@ def test_streams_resume_and_unpack_once(encoded, sample, write, monkeypatch):
         write(KINDS["xz"](sample.training[:5000].tobytes()), "c"),
     ]
 
-    def stream(**options):
-        data = pickle.loads(pickle.dumps(Dataset(files)))
+    def stream(threads=1, **options):
+        data = pickle.loads(pickle.dumps(Dataset(files, threads=threads)))
         return Stream(data, 50_000, buffer_size=40_000, **options)
 
     with stream() as whole:
@@ -83,9 +83,9 @@ def test_streams_resume_and_unpack_once(encoded, sample, write, monkeypatch):
         with stream(position=steps[first][0], threads=3) as resumed:
             batches = [batch.tobytes() for batch in islice(resumed, 3)]
         assert batches == [batch for _, batch in steps[first : first + 3]]
-    data, passes, begin = Dataset(files), [], packed.Packed._blocks
+    data, passes, begin = Dataset(files, threads=3), [], packed.Packed._blocks
     monkeypatch.setattr(packed.Packed, "_blocks", lambda p: passes.append(p.path) or begin(p))
-    list(Stream(data, loop=False, threads=3))
+    list(Stream(data, loop=False))
     assert sorted(passes) == list(map(str, files))
 
 

@@ -226,8 +226,8 @@ def test_threads_change_nothing(encoded, write, files, weighted):
     filter = Filter(random_fen_skip_probability=0.2)
 
     def stream(threads, position=None):
-        data = Dataset(paths, filter=filter, seed=3, weights=weights)
-        return Stream(data, 50_000, buffer_size=70_000, threads=threads, position=position)
+        data = Dataset(paths, filter=filter, seed=3, weights=weights, threads=threads)
+        return Stream(data, 50_000, buffer_size=70_000, position=position)
 
     alone = digest(stream(1), 24)
     assert weighted or alone[-1][1]["epoch"] >= 1
@@ -250,8 +250,8 @@ def test_threads_meet_faults_in_their_turn(encoded, write, format):
     path = write(encoded(format) * 120 + b"\xff" * 77 + encoded(format) * 120)
 
     def until_the_end(threads, skip_bad):
-        data, sums = Dataset(path, skip_bad=skip_bad), []
-        with Stream(data, buffer_size=20_000, loop=False, threads=threads) as stream:
+        data, sums = Dataset(path, skip_bad=skip_bad, threads=threads), []
+        with Stream(data, buffer_size=20_000, loop=False) as stream:
             try:
                 for batch in stream:
                     sums.append(zlib.crc32(batch.tobytes()))
@@ -271,9 +271,9 @@ def test_several_threads_read_one_file_at_once(sample):
         together.wait()
         return positions.result < 3
 
-    data = Dataset(numbered(sample, 6 * 32_768), keep=meet)
+    data = Dataset(numbered(sample, 6 * 32_768), keep=meet, threads=3)
     before = set(threading.enumerate())
-    with Stream(data, loop=False, threads=3) as stream:
+    with Stream(data, loop=False) as stream:
         assert len(numbers(stream)) == 6 * 32_768
     assert set(threading.enumerate()) <= before
 
@@ -287,7 +287,8 @@ def test_a_position_of_version_1_goes_on_as_it_did(encoded, write):
     with Stream(data, buffer_size=30_000) as stream:
         first = stream.position | {"version": 1}
     for threads in (1, 3):
-        steps = digest(Stream(data, 30_000, buffer_size=30_000, position=first, threads=threads), 9)
+        data.threads = threads
+        steps = digest(Stream(data, 30_000, buffer_size=30_000, position=first), 9)
         assert zlib.crc32(repr([checksum for checksum, _ in steps]).encode()) == 3374082455
         assert (steps[-1][1]["version"], steps[-1][1]["epoch"]) == (1, 2)
 

@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -135,3 +136,57 @@ def test_help_imports_no_decoder():
 def test_convert_warns_of_binary_under_a_text_name(run):
     assert "--to text" in run("data convert good.txt a.txt")[2]
     assert run("data convert good.txt b.txt --to text")[2] == ""
+
+
+GAME = "".join(
+    f"fen {fen}\nmove {move}\nscore {score}\nply {ply}\nresult {result}\ne\n"
+    for fen, move, score, ply, result in [
+        ("4k3/8/8/8/8/8/4P3/4K2R b K - 3 40", "e8d7", -250, 79, -1),
+        ("8/3k4/8/8/8/8/4P3/4K2R w K - 4 41", "e1g1", 270, 80, 1),
+    ]
+)
+
+
+def test_games_are_written_whole(run, tmp_path):
+    pytest.importorskip("numba")
+    (tmp_path / "a.plain").write_text(GAME)
+    assert run("data convert a.plain a.binpack --to binpack")[0] == 0
+    assert (tmp_path / "a.binpack").read_bytes() == bytes.fromhex(
+        "42494e50 24000000 10000000 00001090 daf00000 00000000 00000000 00000000 3ccc01f3 "
+        "404f0003 00012604"
+    )
+    assert "2 kept" in run("data convert a.binpack a.vf --to viriformat")[1]
+    _, out, err = run("data convert a.binpack b.vf")
+    assert "1 dropped: castling" in out
+    assert "--to viriformat writes" in err
+    assert "no filter 'best'; choose" in run("data shuffle a.vf b.bf --filter-preset best")[2]
+
+
+def test_rescore(run, tmp_path):
+    weights = np.random.default_rng(0).integers(-60, 60, 771 * 8 + 1, "<i2")
+    (tmp_path / "net.bin").write_bytes(weights.tobytes())
+    code, _, err = run("data rescore good.txt a.bf --net net.bin --scale 4000")
+    expected = int(run("eval net.bin --scale 4000", FEN)[1])
+    assert (code, scores("a.bf")) == (0, [-expected] * 50)
+    assert expected != 0
+    assert "inferred --hidden 8" in err
+    code, _, err = run("data rescore bad.txt b.bf --net net.bin")
+    assert (code, "bad.txt, line 51" in err, (tmp_path / "b.bf").exists()) == (1, True, False)
+
+
+def test_train_takes_weights_presets_and_loader_threads(run, tmp_path, monkeypatch):
+    calls = []
+    monkeypatch.setattr(chess, "train", lambda *given, **named: calls.append((given, named)))
+    (tmp_path / "run.toml").write_text(
+        'data = ["good.txt", "bad.txt"]\ndata_weights = [3, 0.5]\nfilter_preset = "nnue-pytorch"\n'
+        'validation = "good.txt"\nfilter = { max_exchange = 0, wdl_model = "viriformat" }\n'
+        '[[stage]]\nsuperbatches = 1\ndata = "good.txt"\nno_filter = true\n'
+    )
+    assert run("train run.toml --loader-threads 3")[0] == 0
+    ((_, data, _, recipe), named), own = calls[0], {"max_exchange": 0, "wdl_model": "viriformat"}
+    assert (data.weights, data.threads, named["validation"].weights) == ((3, 0.5), 3, None)
+    assert data._sieve.filters["text"] == replace(chess.FILTERS["nnue-pytorch"], **own)
+    staged = recipe.stages[0].data
+    assert (staged.weights, staged._sieve.filters["binpack"]) == (None, chess.Filter(**own))
+    assert "a weight for each of the 1 files" in run("train run.toml good.txt")[2]
+    assert "from 1 to 256" in run("train good.txt --loader-threads 0")[2]

@@ -1,16 +1,17 @@
-"""`tensorweld data`: convert, info, validate, shuffle and interleave."""
+"""`tensorweld data`: convert, rescore, info, validate, shuffle and interleave."""
 
 from __future__ import annotations
 
 import sys
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
+from .filtering import Preset, filters
 from .progress import progress_bar
+from .quantised import NET_HELP, Activation, Buckets, Hidden, Qa, Qb, Scale, open_network
 from .signals import exit_on_termination
 
 if TYPE_CHECKING:
@@ -24,20 +25,25 @@ Format = Annotated[
     str | None,
     Option(
         help="The inputs' format, if it is not to be detected: bulletformat, marlinformat, "
-        "viriformat, binpack, plain, text or book."
+        "viriformat, binpack, montyformat, plain, text, book or pgn."
     ),
 ]
 NoFilter = Annotated[bool, Option("--no-filter", help="Keep every record of a game format.")]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Count corrupt data and go on.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
 Seed = Annotated[int, Option(min=0, help="The same seed gives the same order.")]
+To = Annotated[
+    str, Option(help="bulletformat or text; or viriformat or binpack, which keep whole games.")
+]
+_FORMAT_OF_SUFFIX = dict.fromkeys([".txt", ".epd", ".fen"], "text")
+_FORMAT_OF_SUFFIX |= {".vf": "viriformat", ".binpack": "binpack"}
 
 
 @app.command()
 def convert(
     inputs: Inputs,
     output: Output,
-    to: Annotated[str, Option(help="bulletformat or text.")] = "bulletformat",
+    to: To = "bulletformat",
     format: Format = None,
     no_filter: NoFilter = False,
     min_ply: Annotated[int | None, Option(min=0, help="Drop earlier positions.")] = None,
@@ -45,17 +51,49 @@ def convert(
     max_eval: Annotated[int | None, Option(min=0, help="Drop scores this far from 0.")] = None,
     skip_bad: SkipBad = False,
     overwrite: Overwrite = False,
+    filter_preset: Preset = None,
 ) -> None:
-    """Join files, in order, into one bulletformat or text file."""
+    """Join files, in order, into one file of positions or of games."""
     from tensorweld import chess
 
     rules = {"min_ply": min_ply, "min_pieces": min_pieces, "max_eval": max_eval}
-    data = _dataset(inputs, format, no_filter, skip_bad, 0, **rules)
+    data = _dataset(inputs, format, no_filter, filter_preset, skip_bad, 0, to, **rules)
     with exit_on_termination(), progress_bar("converting") as progress:
         counts = chess.convert(data, output, to=to, overwrite=overwrite, progress=progress)
-    _report(counts, output)
-    if to == "bulletformat" and output.suffix.lower() in (".txt", ".epd", ".fen"):
-        print(f"warning: {output} is binary bulletformat; --to text writes text", file=sys.stderr)
+    _report(counts, output, to)
+
+
+@app.command()
+def rescore(
+    inputs: Inputs,
+    output: Output,
+    net: Annotated[Path, Option(help=NET_HELP)],
+    to: To = "bulletformat",
+    activation: Activation = None,
+    hidden: Hidden = None,
+    buckets: Buckets = None,
+    qa: Qa = None,
+    qb: Qb = None,
+    scale: Scale = None,
+    format: Format = None,
+    no_filter: NoFilter = False,
+    filter_preset: Preset = None,
+    skip_bad: SkipBad = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Convert, with a network's evaluations in place of the scores."""
+    from tensorweld import chess
+
+    network, notes = open_network(
+        net, hidden=hidden, buckets=buckets, activation=activation, qa=qa, qb=qb, scale=scale
+    )
+    data = _dataset(inputs, format, no_filter, filter_preset, skip_bad, 0, to)
+    sys.stderr.write(notes)
+    with exit_on_termination(), progress_bar("rescoring") as progress:
+        counts = chess.rescore(
+            data, network.evaluate, output, to=to, overwrite=overwrite, progress=progress
+        )
+    _report(counts, output, to)
 
 
 @app.command()
@@ -68,11 +106,12 @@ def shuffle(
     no_filter: NoFilter = False,
     skip_bad: SkipBad = False,
     overwrite: Overwrite = False,
+    filter_preset: Preset = None,
 ) -> None:
     """Shuffle files of any size into one bulletformat file."""
     from tensorweld import chess
 
-    data = _dataset(inputs, format, no_filter, skip_bad, seed)
+    data = _dataset(inputs, format, no_filter, filter_preset, skip_bad, seed)
     with exit_on_termination(), progress_bar("shuffling") as progress:
         counts = chess.shuffle(
             data, output, memory=memory << 20, overwrite=overwrite, progress=progress
@@ -89,11 +128,12 @@ def interleave(
     no_filter: NoFilter = False,
     skip_bad: SkipBad = False,
     overwrite: Overwrite = False,
+    filter_preset: Preset = None,
 ) -> None:
     """Merge files at random into one bulletformat file, keeping the order within each."""
     from tensorweld import chess
 
-    data = _dataset(inputs, format, no_filter, skip_bad, seed)
+    data = _dataset(inputs, format, no_filter, filter_preset, skip_bad, seed)
     with exit_on_termination(), progress_bar("interleaving") as progress:
         counts = chess.interleave(data, output, overwrite=overwrite, progress=progress)
     _report(counts, output)
@@ -145,18 +185,18 @@ def _dataset(
     inputs: list[Path],
     format: str | None,
     no_filter: bool,
+    preset: str | None,
     skip_bad: bool,
     seed: int,
+    to: str = "bulletformat",
     **rules: int | None,
 ) -> Dataset:
-    from tensorweld.chess import FORMATS, Dataset, Filter, default_filter
+    from tensorweld.chess import Dataset
+    from tensorweld.chess._data.writers import GAME_OUTPUTS
 
-    changes: dict[str, Any] = {name: value for name, value in rules.items() if value is not None}
-    filters = {
-        name: replace(Filter() if no_filter else default_filter(name), **changes)
-        for name in FORMATS
-    }
-    return Dataset(inputs, format=format, filter=filters, skip_bad=skip_bad, seed=seed)
+    changes = {name: value for name, value in rules.items() if value is not None}
+    chosen = filters(preset, no_filter or (to in GAME_OUTPUTS and preset is None), changes)
+    return Dataset(inputs, format=format, filter=chosen, skip_bad=skip_bad, seed=seed)
 
 
 def _summarise(path: Path, format: str | None) -> Summary:
@@ -166,5 +206,11 @@ def _summarise(path: Path, format: str | None) -> Summary:
         return summarise(path, format=format, progress=progress)
 
 
-def _report(counts: Counts, output: Path) -> None:
+def _report(counts: Counts, output: Path, to: str | None = None) -> None:
     print(f"{counts}\nwrote {output}")
+    suffix = output.suffix.lower()
+    if to == "bulletformat" and (meant := _FORMAT_OF_SUFFIX.get(suffix)):
+        hint = f"--to {meant} writes {meant}"
+        print(f"warning: {output} is binary bulletformat; {hint}", file=sys.stderr)
+    if suffix in (".gz", ".xz", ".zst", ".bz2"):
+        print(f"warning: {output} is not compressed, despite its name", file=sys.stderr)

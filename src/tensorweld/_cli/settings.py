@@ -32,6 +32,7 @@ _NOUNS = {
     Path: "a path in quotes",
     tuple: "a list of numbers",
     list: "a list of paths",
+    list[float]: "a list of numbers",
     list[str]: "a list of names in quotes",
     list[dict[str, Any]]: "tables that are each headed [[stage]]",
     dict[str, float | str]: "a table of numbers and schedules",
@@ -41,7 +42,8 @@ _NOUNS = {
 _FILE_TYPES = {"lr": float | str, "wdl": float | str, "optimiser": str | dict, "filter": dict}
 _FILE_TYPES |= {"schedules": dict[str, float | str], "stage": list[dict[str, Any]]}
 _FILE_TYPES |= {"tune": bool | float}
-DATA_KEYS = ("data", "format", "filter", "no_filter", "skip_bad")  # a stage may have its own
+# A stage may have its own.
+DATA_KEYS = ("data", "data_weights", "format", "filter", "filter_preset", "no_filter", "skip_bad")
 _STAGE_KEYS = {*DATA_KEYS, *(field.name for field in fields(chess.Stage))}
 
 
@@ -85,9 +87,8 @@ def _read(
         except TensorweldError as error:
             raise ChessError(f"stage {number}: {error}") from None
         # Data on the command line is the run's, for the stages that name none.
-        stages[number - 1] = {
-            n: own[n] for n in own if n in ("data", "superbatches") or n not in flags
-        }
+        kept = ("data", "superbatches", *(["data_weights"] if "data" in own else []))
+        stages[number - 1] = {n: own[n] for n in own if n in kept or n not in flags}
     total = sum(stage["superbatches"] for stage in stages)
     if stages and settings.get("superbatches", total) != total:
         raise ChessError(

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import fields, replace
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
 from typer import Argument, Context, Option
 
+from .filtering import Preset, filters
 from .launcher import launched_ranks
 from .messages import plain_warnings
 from .waiting import hush
@@ -72,10 +73,15 @@ def train(
     bullet_state: Annotated[Switch, Option(help="Also save bullet's optimiser_state.")] = None,
     format: Annotated[Text, Option(help="The data's format [detected].")] = None,
     no_filter: Annotated[Switch, Option("--no-filter", help="Keep every position.")] = None,
+    filter_preset: Preset = None,
+    data_weights: Annotated[
+        list[float] | None, Option(help="A file's share of the positions; repeat for each file.")
+    ] = None,
     skip_bad: Annotated[Switch, Option("--skip-bad", help="Count corrupt data and go on.")] = None,
     buffer_size: Annotated[Count, Option(help="Positions shuffled together [1000000].")] = None,
     device: Annotated[Text, Option(help="Where to train [cpu].")] = None,
     threads: Annotated[Count, Option(help="How many threads [every core].")] = None,
+    loader_threads: Annotated[Count, Option(help="How many read data [1 for 4 cores].")] = None,
     tune: Annotated[Switch, Option(help="Search 30 s for a faster step on the CPU.")] = None,
     tune_seconds: Annotated[Number, Option(help="Search for this long instead.")] = None,
     quiet: Annotated[Switch, Option("--quiet", help="Print only warnings and errors.")] = None,
@@ -109,7 +115,7 @@ def _run(settings: dict[str, Any], comm: Any) -> None:
         _dataset(settings["data"], settings) if settings.get("data") else None,
         settings.get("out", "checkpoints"),
         chess.Recipe(**some(*(field.name for field in fields(chess.Recipe)))),
-        validation=_dataset(held_out, settings) if held_out else None,
+        validation=_dataset(held_out, settings | {"data_weights": None}) if held_out else None,
         comm=comm,
         **some("start_from", "resume", "overwrite", "bullet_state", "device", "threads", "quiet"),
     )
@@ -118,15 +124,15 @@ def _run(settings: dict[str, Any], comm: Any) -> None:
 def _dataset(paths: list[Path], settings: dict[str, Any]) -> chess.Dataset:
     from tensorweld import chess
 
-    rules = {
-        format: replace(
-            chess.Filter() if settings.get("no_filter") else chess.default_filter(format),
-            **settings.get("filter", {}),
-        )
-        for format in chess.FORMATS
-    }
+    preset, bare = settings.get("filter_preset"), bool(settings.get("no_filter"))
     options = {name: settings[name] for name in ("format", "skip_bad", "seed") if name in settings}
-    return chess.Dataset(paths, filter=rules, **options)
+    return chess.Dataset(
+        paths,
+        filter=filters(preset, bare, settings.get("filter", {})),
+        weights=settings.get("data_weights"),
+        threads=settings.get("loader_threads"),
+        **options,
+    )
 
 
 def _stages(settings: dict[str, Any]) -> list[chess.Stage]:
@@ -137,6 +143,10 @@ def _stages(settings: dict[str, Any]) -> list[chess.Stage]:
     stages = []
     for number, own in enumerate(settings["stage"], 1):
         whole, data = settings | own, None
+        if "data" in own:  # the run's weights are for the run's files
+            whole["data_weights"] = own.get("data_weights")
+        if own.get("no_filter") or "filter_preset" in own:  # either replaces the run's choice
+            whole |= {name: own.get(name) for name in ("no_filter", "filter_preset")}
         if not whole.get("data"):
             raise chess.ChessError(f"stage {number} has no data; name some in it, or for the run")
         if own.keys() & DATA_KEYS:

@@ -22,6 +22,8 @@ from .readers.fixed import ArrayReader
 from .records import OPAQUE, RECORD, Array, as_records
 from .sieve import Sieve
 
+MOST_THREADS = 256
+
 Source = PathLike | Array
 Sources = Source | Sequence[Source]
 Progress = Callable[[int, int], None]
@@ -59,9 +61,12 @@ class Dataset:
         seed: for the random filters and for shuffling.
         weights: each source's share of a stream's positions, in any unit. A file is read again as
             often as its share takes. By default each is read once in an epoch.
+        threads: how many decode and filter for a stream, which does not affect its batches. By
+            default one for every four cores, up to 8, or just one if there are `keep` functions.
     """
 
     weights: tuple[float, ...] | None = None
+    threads: int | None = None
 
     def __init__(
         self,
@@ -73,14 +78,19 @@ class Dataset:
         skip_bad: bool = False,
         seed: int = 0,
         weights: Sequence[float] | None = None,
+        threads: int | None = None,
     ) -> None:
         check_flags("Dataset", skip_bad=skip_bad)
         if seed < 0:
             raise ChessError(f"the seed must not be negative, but is {seed}")
+        if threads is not None and threads not in range(1, MOST_THREADS + 1):
+            raise ChessError(
+                f"a loader's threads must be from 1 to {MOST_THREADS}, not {threads!r}"
+            )
         listed = [sources] if isinstance(sources, str | os.PathLike | np.ndarray) else list(sources)
         if not listed:
             raise ChessError("no data files were given")
-        self.skip_bad, self.seed = skip_bad, int(seed)
+        self.skip_bad, self.seed, self.threads = skip_bad, int(seed), threads and int(threads)
         self.weights = None if weights is None else _checked_weights(weights, len(listed))
         self.counts = Counts()
         """What the latest iteration has read, dropped and skipped so far."""

@@ -9,7 +9,6 @@ resuming costs one buffer's reading.
 from __future__ import annotations
 
 import math
-import operator
 import os
 import threading
 import time
@@ -28,7 +27,6 @@ from .positions import Positions, from_rows, poorest
 from .reading import Dataset, Sources, as_dataset
 from .records import RECORD, Array
 
-MOST_THREADS = 256
 _OTHER_CHOICE = (
     "the keep functions chose other positions than before, so the resumed stream gives other "
     "batches; to drop positions at random, use Filter's random_fen_skip_probability"
@@ -47,8 +45,6 @@ class Stream:
         buffer_size: records shuffled together, at 64 bytes of memory each; 0 does not shuffle.
         loop: go round the data for ever, or stop after one epoch with a batch that may be short.
         position: the `position` of an earlier stream on the same data, to go on from.
-        threads: how many decode and filter. It does not affect the batches. By default one for
-            every four cores, up to 8, or just one if the data has `keep` functions.
         details: carry each position's ply, halfmove clock and move, for `next_positions`.
     """
 
@@ -60,7 +56,6 @@ class Stream:
         buffer_size: int = 1_000_000,
         loop: bool = True,
         position: Mapping[str, Any] | None = None,
-        threads: int | None = None,
         details: bool = False,
     ) -> None:
         check_flags("Stream", loop=loop, details=details)
@@ -69,9 +64,6 @@ class Stream:
         if buffer_size < 0:
             raise ChessError(f"buffer_size must not be negative, but is {buffer_size}")
         data = as_dataset(data)
-        threads = _usual_threads(data) if threads is None else operator.index(threads)
-        if not 1 <= threads <= MOST_THREADS:
-            raise ChessError(f"a loader's threads must be from 1 to {MOST_THREADS}, not {threads}")
         data._warn_of_missing_results()
         self.waited = 0.0
         """Seconds that the consumer has spent waiting for batches, the first one included."""
@@ -86,6 +78,7 @@ class Stream:
         self._ending: BaseException | None = None
         self._arrived: Delivery | None = None
         self._process, self._turn = os.getpid(), threading.RLock()
+        threads = data.threads or _usual_threads(data)
         details = self._format != "bulletformat"
         job = Job(data, self._order, batch_size, buffer_size, loop, threads, details)
         self._loader = Loader(job, self._place)

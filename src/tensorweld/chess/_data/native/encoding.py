@@ -132,7 +132,9 @@ def _capturable(board: Bitboards, side: int, square: int) -> int:
     """An en-passant square as binpack has it: a bitboard, and only if the capture is legal."""
     victim = (pawns(board) & pieces_of(board, side ^ 1)) >> (square ^ 8) & 1
     possible = victim and square >> 3 == 5 - 3 * side and not board[0] >> square & 1
-    return legal_en_passant(board, side, square) if possible else 0
+    if not possible:
+        return 0
+    return legal_en_passant(board, side, square)
 
 
 @inline

@@ -91,7 +91,8 @@ class PgnReader(LineReader):
         for window in (WINDOW, LARGE_WINDOW):
             data = self.bytes_at(offset, window)
             text = (self._mark + data).decode(self.encoding, errors)
-            is_last, games = offset + len(data) == self.size, []
+            is_last = offset + len(data) == self.size
+            games: list[Game] = []
             for game in split_games(text):
                 if (game.end > len(text) - MARGIN and not is_last) or (games and game.end > WINDOW):
                     break
@@ -121,7 +122,8 @@ def _rows(game: Game, text: str, dropped: Counter[str]) -> list[Row]:
     if len(game.moves) >= LONGEST_GAME:
         raise LineError(f"the game has {LONGEST_GAME:,} moves or more", game.moves[0][0])
     variant = re.sub(r"[\s_-]", "", game.tags.get("variant", "").lower())
-    result, rows = game.result(), []
+    result = game.result()
+    rows: list[Row] = []
     if not CHESS.fullmatch(variant):
         reason = "in a variant of chess"
     elif result is None:
@@ -134,7 +136,8 @@ def _rows(game: Game, text: str, dropped: Counter[str]) -> list[Row]:
 
 def _played(game: Game, result: int) -> list[Row]:
     chess: Any = importlib.import_module("chess")
-    fen, rows = in_plain_characters(game.tags.get("fen") or chess.STARTING_FEN), []
+    fen = in_plain_characters(game.tags.get("fen") or chess.STARTING_FEN)
+    rows: list[Row] = []
     try:
         board = chess.Board(fen, chess960=True)  # so that castling is the king taking its rook
     except ValueError:
