@@ -39,9 +39,15 @@ _NOUNS = {
     dict: "a table",
     Mapping: "a table",
 }
-_FILE_TYPES = {"lr": float | str, "wdl": float | str, "optimiser": str | dict, "filter": dict}
-_FILE_TYPES |= {"schedules": dict[str, float | str], "stage": list[dict[str, Any]]}
-_FILE_TYPES |= {"tune": bool | float}
+_FILE_TYPES: dict[str, Any] = {
+    "lr": float | str,
+    "wdl": float | str,
+    "schedules": dict[str, float | str],
+    "optimiser": str | dict,
+    "filter": dict,
+    "stage": list[dict[str, Any]],
+    "tune": bool | float,
+}
 # A stage may have its own.
 DATA_KEYS = ("data", "data_weights", "format", "filter", "filter_preset", "no_filter", "skip_bad")
 _STAGE_KEYS = {*DATA_KEYS, *(field.name for field in fields(chess.Stage))}

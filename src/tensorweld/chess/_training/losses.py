@@ -58,7 +58,7 @@ def loss_of(
             raise ChessError(f"objective must give a [batch] tensor or a scalar, not {loss!r}")
     if recipe.position_weight is None:
         return loss
-    if not loss.ndim:
+    if recipe.objective is not None and not loss.ndim:
         raise ChessError("position_weight needs a loss for each position, not one for the batch")
     weight = recipe.position_weight(board)
     if getattr(weight, "shape", None) not in (batch, (*batch, 1)):

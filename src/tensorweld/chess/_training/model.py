@@ -59,6 +59,7 @@ class Model:
         output, schedules = network.forward(b, board), schedule_inputs(b, recipe)
         target = target_of(recipe, board, output, schedules["wdl"])
         self._three_way, self._frozen = output.shape[1] == 3, b.frozen
+        self._has_objective = recipe.objective is not None
         loss = loss_of(recipe, board, output, target, schedules)
         self.graph = b.build(loss, {"output": output}, device=device, threads=threads)
         _check_freezing(recipe.freeze, list(self.graph.weight_shapes), b.frozen)
@@ -80,7 +81,7 @@ class Model:
         `schedules` has the value of each other schedule that the recipe's objective reads.
         `from_numpy` functions that read the ply, the clock or the move need `Positions`.
         """
-        values = {"wdl": wdl, **(schedules or {})}
+        values = {**(schedules if schedules and self._has_objective else {}), "wdl": wdl}
         filled = {input_name(n): np.full(len(records), x, np.float32) for n, x in values.items()}
         return self.board.inputs(records) | filled
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import hashlib
 import math
 import warnings
 from collections.abc import Callable, Mapping
@@ -20,10 +19,8 @@ from tensorweld._flags import check_flags
 
 from .._data.positions import Positions
 from .._data.reading import Dataset, Sources
-from .._data.records import Array
 from .._data.stream import Stream
 from .._errors import ChessError, DivergedError, QuantisationError, TrainingWarning
-from .._networks.board import Board
 from .._networks.export import quantise
 from .._networks.network import Network
 from . import transfer
@@ -31,6 +28,7 @@ from .averaging import Average
 from .cautions import caution
 from .checkpoints import Checkpoint, LogRow, StoredCheckpoint, open_checkpoint, read_all
 from .display import Display
+from .held_out import HeldOut
 from .identity import changes, describe_run, identity, refuse_changes, with_later_defaults
 from .interruptions import interruptions
 from .model import Model, Superbatch
@@ -126,30 +124,29 @@ class _Run:
         self.network, self.recipe, self.timetable = network, recipe, timetable
         self.build, self.folder = build, folder
         self.cautions: list[Callable[[], None]] = []
-        self.boards: list[Board] = []
         for stage in reversed(timetable.stages):  # a mistake in any of them should show now
             with timetable.naming_stage(stage.number):
-                self._enter(stage)
-                stage.data = checked_for_results(stage.data, network, stage)
-                self.cautions.insert(0, caution(network, stage, self.model))
-                stage.needs_details = bool(self.model.board._detailed)
-                self.boards.insert(0, self.model.board)
-                if stage.number > 1 or stage.needs_details:
-                    with Stream(
-                        stage.data, 1, buffer_size=0, details=stage.needs_details
-                    ) as stream:
-                        self.model.batch(stream.next_positions())
+                self._rehearse(stage)
         self.ranks = self.model.trainer.ranks
         self.display = Display(timetable, quiet or self.ranks.rank > 0)
         shapes = self.model.graph.weight_shapes
         self.settings = describe_run(network, recipe, timetable) | {"validation": "None"}
         self.settings |= {f"shape of {name}": str(shape) for name, shape in shapes.items()}
-        self.held_out: Positions | None = None
+        self.held_out: HeldOut | None = None
         self.steps, self.loss_sum, self.average = 0, 0.0, Average(recipe)
         self.log: list[LogRow] = []
         self.positions: list[dict[str, Any]] = []  # in the data, for each stage that has begun
         self.saved: Path | None = None
         self.choices: str | None = None  # those of the checkpoint that the model was loaded from
+
+    def _rehearse(self, stage: PlannedStage) -> None:
+        self._enter(stage)
+        stage.board = self.model.board
+        stage.data = checked_for_results(stage.data, self.network, stage)
+        self.cautions.insert(0, caution(self.network, stage, self.model))
+        if stage.number > 1 or stage.needs_details:
+            with Stream(stage.data, 1, buffer_size=0, details=stage.needs_details) as stream:
+                stage.board.inputs(stream.next_positions())
 
     def _enter(self, stage: PlannedStage) -> None:
         """Make a new model. The old one goes first, so that the two never share the memory."""
@@ -158,28 +155,15 @@ class _Run:
         self.stage, self.model = stage, self.build(stage.recipe)
 
     def hold_out(self, data: Dataset) -> None:
-        for stage in self.timetable.stages:
-            data = checked_for_results(data, self.network, stage)
-        size, details = (
-            self.recipe.validation_size,
-            any(x.needs_details for x in self.timetable.stages),
-        )
-        with Stream(data, size, buffer_size=0, loop=False, details=details) as stream:
-            self.held_out = stream.next_positions()
-        try:
-            for board in self.boards:
-                board.inputs(self.held_out[:1])
-        except ChessError as error:
-            raise ChessError(f"validation: {error}") from None
-        records = self.held_out.records
-        digest = hashlib.sha256(records.tobytes()).hexdigest()[:12]
-        self.settings["validation"] = f"{len(records):,} positions with hash {digest}"
+        size, stages = self.recipe.validation_size, self.timetable.stages
+        self.held_out = HeldOut(data, size, self.network, stages)
+        self.settings["validation"] = str(self.held_out)
 
     def was_to_replace(self, earlier: Checkpoint) -> bool:
         """Whether this is a run that stopped before it could take the place of `earlier`'s."""
         if (successor := self.folder.successor()) is None:
             return False
-        with _opened(self.stage, None) as stream:
+        with self.stage.stream() as stream:
             own = identity(self.settings, stream.position)
         before = identity(earlier.settings, [*earlier.stage_positions, earlier.position][0])
         successor, before = (
@@ -206,7 +190,7 @@ class _Run:
         refuse_changes(stored.path, before, self.settings, begun=len(self.positions))
         for stage, position in zip(stages, self.positions, strict=False):
             with self.timetable.naming_stage(stage.number):
-                _opened(stage, position).close()  # which refuses other data or filters
+                stage.stream(position).close()  # which refuses other data or filters
         if len(self.positions) > 1:
             self._enter(stages[len(self.positions) - 1])
         self._load(stored, with_state=True)
@@ -216,12 +200,15 @@ class _Run:
 
     def _load(self, stored: StoredCheckpoint, with_state: bool) -> None:
         state, steps = (stored.state, stored.facts.optimiser_steps) if with_state else ({}, 0)
-        read = partial(self.ranks.on_first, read_all)  # the others may not see the folder
+
+        def read(tensors: transfer.Tensors) -> transfer.Tensors:
+            return self.ranks.on_first(read_all, tensors)  # the others may not see the folder
+
         transfer.fill(self.model, stored.weights, state, steps, read)
         self.choices = stored.facts.choices
 
     def finish(self, replacing: bool) -> Path:
-        with _opened(self.stage, self.positions.pop() if self.positions else None) as stream:
+        with self.stage.stream(self.positions.pop() if self.positions else None) as stream:
             self.ranks.require_same(self.settings | stream.position["settings"])
             if replacing:
                 own = identity(self.settings, stream.position)
@@ -249,10 +236,10 @@ class _Run:
         stored = self.ranks.on_first(open_checkpoint, self.saved)
         self._enter(stage)
         self._load(stored, with_state=type(stage.recipe.optimiser) is type(old))
-        with _opened(stage, None) as stream:
+        with stage.stream() as stream:
             order = stream.position["settings"]
         alike = (position for position in reversed(self.positions) if position["settings"] == order)
-        return _opened(stage, next(alike, None))
+        return stage.stream(next(alike, None))
 
     def _announce(self) -> None:
         self.display.run(self.network.name, self.model)
@@ -273,15 +260,7 @@ class _Run:
         self.display.stage(stage, self.model)
         self._await_batch(stream)  # with nothing to save yet, Ctrl-C need not be put off
         self.display.filled()
-        opening = stream.next_positions()
-        settle_choices(
-            self.model.trainer,
-            self.choices,
-            mid_stage=first > stage.start,
-            tune=self.recipe.tune,
-            batch=lambda: self._batch(opening, stage.at(first)),
-            say=self.display.say,
-        )
+        self._settle_choices(opening := stream.next_positions())
         with interruptions() as interrupted:
             while self.steps < stage.end:
                 self._step(opening if self.steps == first else stream.next_positions())
@@ -309,21 +288,27 @@ class _Run:
                     self.display.start_clock(self.steps, stream.waited)
         self.display.say(str(stream.counts))
 
+    def _settle_choices(self, records: Positions) -> None:
+        values = self.stage.at(self.steps)
+        settle_choices(
+            self.model.trainer,
+            self.choices,
+            mid_stage=self.steps > self.stage.start,
+            tune=self.recipe.tune,
+            batch=lambda: self.model.batch(records, values["wdl"], values),
+            say=self.display.say,
+        )
+
     def _await_batch(self, stream: Stream, give_up: Callable[[], bool] = lambda: False) -> None:
         before = stream.waited
         while not give_up() and not stream._wait():
             if size := self.stage.recipe.buffer_size:
                 self.display.filling(stream._loader.filled, size, stream.waited - before)
 
-    def _batch(self, records: Positions, values: Mapping[str, float]) -> dict[str, Array]:
-        return self.model.batch(
-            records, values["wdl"], values if self.stage.recipe.objective else None
-        )
-
     def _step(self, records: Positions) -> None:
         values = self.stage.at(self.steps)
         check_wdl(self.stage.data, values["wdl"])
-        share = self._batch(records[self.ranks.share(len(records))], values)
+        share = self.model.batch(records[self.ranks.share(len(records))], values["wdl"], values)
         with self.model.board.naming_positions(share):
             loss = self.model.trainer.step_share(share, values["lr"], len(records))
         self.steps += 1
@@ -351,15 +336,8 @@ class _Run:
         """The held-out loss of the weights that would be exported."""
         if self.held_out is None:
             return None
-        size, graph = max(self.stage.recipe.batch_size, 4096), self.model.graph
-        starts = range(0, len(self.held_out), size)[self.ranks.rank :: self.ranks.size]
-        parts = (self.held_out[start : start + size] for start in starts)
-        with self.average.in_place_of_weights(graph):
-            total = 0.0
-            for part in parts:
-                with self.model.board.naming_positions(batch := self._batch(part, values)):
-                    total += graph.loss(batch) * len(part)
-        return self.ranks.total(total) / len(self.held_out)
+        with self.average.in_place_of_weights(self.model.graph):
+            return self.held_out.loss(self.model, self.stage.recipe.batch_size, values)
 
     def _save(self, stream: Stream) -> None:
         self.saved = self.ranks.on_first(self._write, stream)
@@ -378,16 +356,8 @@ class _Run:
             except QuantisationError as error:
                 _warn(f"{error}; {path} has the float weights, but no quantised.bin")
             facts = trainer.steps, self.steps, self.loss_sum, self.log, self.settings
-            checkpoint = Checkpoint(
-                weights,
-                state,
-                *facts,
-                stream.position,
-                self.positions,
-                average,
-                trainer.get_choices(),
-            )
-            self.folder.save(place, checkpoint, export, progress)
+            rest = stream.position, self.positions, average, trainer.get_choices()
+            self.folder.save(place, Checkpoint(weights, state, *facts, *rest), export, progress)
         return path
 
     def _diverged(self, symptom: str) -> DivergedError:
@@ -397,17 +367,6 @@ class _Run:
             f"training stopped: {symptom} at batch {batch + 1} of superbatch "
             f"{done + 1}; {kept}. Try a lower learning rate"
         )
-
-
-def _opened(stage: PlannedStage, position: Mapping[str, Any] | None) -> Stream:
-    recipe = stage.recipe
-    return Stream(
-        stage.data,
-        recipe.batch_size,
-        buffer_size=recipe.buffer_size,
-        position=position,
-        details=stage.needs_details,
-    )
 
 
 def _call(callback: Callable[[Any], object], argument: object) -> None:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 from tensorweld import TensorweldError
 
 from .._data.reading import Dataset, Sources
+from .._data.stream import Stream
 from .._errors import ChessError, DataError
+from .._networks.board import Board
 from ..schedules import Moment, as_schedule
 from .recipe import USUAL_WDL, Recipe, Stage, recipe_of_stage
 
@@ -29,12 +32,13 @@ class PlannedStage:
     Steps are counted from the start of the run.
     """
 
+    board: Board  # of its model, once the run has made one
+
     def __init__(
         self, run: Recipe, stage: Stage, data: Dataset, previous: PlannedStage | None, last: int
     ) -> None:
         self.recipe = recipe = recipe_of_stage(run, stage)
         self.data, self._last = data, last
-        self.needs_details = False  # the ply, the clock or the move; known once it has a model
         positions = sum(reader.length / _BYTES.get(reader.format, 32) for reader in data._readers)
         one_pass = min(max(math.ceil(positions / recipe.batch_size), FEWEST_BATCHES), MOST_BATCHES)
         self.batches = recipe.batches or one_pass
@@ -54,6 +58,19 @@ class PlannedStage:
         # A schedule that goes wrong should do so now, not hours into the run.
         ends = (step + self.batches - 1 for step in self.sampled_starts())
         self.least_wdl = min(self.at(step)["wdl"] for step in ends)
+
+    @property
+    def needs_details(self) -> bool:
+        """Whether a function of its model reads the ply, the clock or the move."""
+        return bool(self.board._detailed)
+
+    def stream(self, position: Mapping[str, Any] | None = None) -> Stream:
+        size, buffer_size, details = (
+            self.recipe.batch_size,
+            self.recipe.buffer_size,
+            self.needs_details,
+        )
+        return Stream(self.data, size, buffer_size=buffer_size, position=position, details=details)
 
     def sampled_starts(self) -> range:
         """The first steps of its superbatches, or of some if there are very many."""
