@@ -10,6 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, ClassVar, NoReturn, Self, TypeAlias, overload
 from weakref import WeakValueDictionary
 
@@ -397,6 +398,11 @@ def known(dim: Dim, values: Mapping[Any, int] | None = None) -> int:
 
 def ravel(index: Sequence[Dim], shape: Shape) -> Dim:
     """The row-major offset of an element."""
+    return _ravel(tuple(index), shape)
+
+
+@lru_cache(maxsize=4096)  # a network's layers ask for the same few, again and again
+def _ravel(index: Shape, shape: Shape) -> Dim:
     offset: Dim = 0
     for position, size in zip(index, shape, strict=True):
         offset = offset * size + position

@@ -12,6 +12,7 @@ import numpy as np
 from tensorweld._core.caching import cached_property
 from tensorweld._core.dtypes import Array
 from tensorweld._core.errors import GraphError, InputError
+from tensorweld._core.garbage import collector_paused
 from tensorweld._core.index import known, never_negative
 from tensorweld._core.progress import working
 from tensorweld._graph.node import Node, Sizes
@@ -72,7 +73,7 @@ class Executable:
         outputs = without_markers(outputs)
         # The oracle runs the graph as written, unless it is asked to show a rule's effect.
         if options.device != "reference" or options.passes or options.fast_math:
-            with working("compiling", "rewriting the graph"):
+            with working("compiling", "rewriting the graph"), collector_paused():
                 outputs, self.rules = optimise(outputs, options.passes, options.fast_math)
         given = set(parameters)
         leaves = [node for node in ordered(outputs) if not node.inputs and node not in given]

@@ -9,12 +9,14 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
+from weakref import WeakKeyDictionary
 
 from tensorweld._core.index import Atom, Binary, Dim, Product, Symbol, Var, constant_of, terms_of
 from tensorweld._stages.expression import Apply, Buffer, Item, Load, Lookup, Number, Reduce, Value
 from tensorweld._stages.stage import Stage
 
 Signature = tuple[tuple[str, ...], tuple[int, ...]]
+_forms: WeakKeyDictionary[Stage, str] = WeakKeyDictionary()
 
 
 def signature(stages: Sequence[Stage]) -> Signature:
@@ -24,10 +26,9 @@ def signature(stages: Sequence[Stage]) -> Signature:
     return tuple(map(form, stages)), tuple(links)
 
 
-@lru_cache(maxsize=1024)
 def form(stage: Stage) -> str:
     """Equal for stages that become the same once their `buffers` are paired in order."""
-    return form_with(stage, ())
+    return _forms.get(stage) or _forms.setdefault(stage, form_with(stage, ()))
 
 
 def form_with(stage: Stage, extra: Sequence[Load]) -> str:

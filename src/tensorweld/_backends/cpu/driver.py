@@ -1,34 +1,29 @@
-"""Generate the one function that runs a whole schedule, and the tasks that it hands to threads."""
+"""Lay a schedule out as a table, with the functions that walk it.
+
+A record begins with its function and its own length, and ends with the records that it runs. Like
+steps have one function, so the code grows with a program's distinct parts and not with its length.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
 
 from tensorweld._backends.cpu import frame as entries
 from tensorweld._backends.cpu.host import Processor
 from tensorweld._backends.cpu.kernels import Code, Likeness, code_of
-from tensorweld._backends.cpu.memory import DATA_FIELD
-from tensorweld._backends.cpu.render import Module, render
-from tensorweld._core import dtypes
-from tensorweld._core.index import Symbol, bounds, ceiling_divide, terms_of
-from tensorweld._loops.cpu.values import VectorEmitter as Emitter
-from tensorweld._loops.emitter import least
-from tensorweld._loops.ir import Builder, Function, Register
-from tensorweld._schedule.choices import WHOLE_CHUNK
+from tensorweld._backends.cpu.render import Module, Word, render
+from tensorweld._backends.cpu.walkers import WORD, Pointer, Walkers
+from tensorweld._core.index import Dim, bounds
+from tensorweld._loops.ir import Function
 from tensorweld._schedule.memory import Memory
 from tensorweld._schedule.steps import (
-    FRAME,
-    HEED,
-    ROUND_START,
-    TASK,
-    THREAD,
-    TILE_START,
     Kernel,
+    Length,
     Region,
     Rounds,
     Step,
-    Tiling,
     Verify,
     kernels_of,
     regions_of,
@@ -36,6 +31,8 @@ from tensorweld._schedule.steps import (
 from tensorweld._stages.expression import Buffer
 from tensorweld._stages.lower import Lowered
 from tensorweld._stages.normalise import NormalProgram
+
+Record = list[Word]
 
 
 class Driver:
@@ -54,17 +51,14 @@ class Driver:
         timed: bool,
     ) -> None:
         self.module = Module(processor)
-        self._lowered, self._memory, self._timed = lowered, memory, timed
-        self._symbols = program.symbols
+        self._lowered, self._memory = lowered, memory
         arrays = dict.fromkeys([*lowered.inputs, *lowered.outputs])
         self._arrays = {buffer: n for n, buffer in enumerate(arrays)}
         self._clocks = {x: n for n, x in enumerate([*kernels_of(steps), *regions_of(steps)])}
-        self._layout = entries.Frame(
-            len(self._symbols), len(memory.slots), len(self._clocks) * timed
-        )
-        self._frame = Buffer("frame", dtypes.int64, (), "external")
-        self._precious = set() if program.expendable else set(lowered.inputs)
-        self._committed = False
+        counts = len(program.symbols), len(memory.slots), len(self._clocks) * timed
+        self._layout = entries.Frame(*counts)
+        self._walkers = Walkers(self._layout, program.symbols, len(arrays), timed)
+        self._names: dict[Hashable, str] = {}
         self.functions: dict[Kernel, tuple[str, Code]] = {}
         distinct: dict[Likeness, tuple[str, Code]] = {}
         for kernel in kernels_of(steps):
@@ -72,181 +66,78 @@ class Driver:
                 code = code_of(likeness)
                 distinct[likeness] = self.module.add(code.assembly, f"kernel{len(distinct)}"), code
             self.functions[kernel] = distinct[likeness]
-        self._run(steps)
+        records = self._steps(steps, set() if program.expendable else set(lowered.inputs))
+        self.module.add_table("steps", [word for record in records for word in record])
+        self.module.add(render(self._walkers.run("steps", len(records))), "run", exported=True)
         self._measure(steps)
 
-    def _begin(self, round_length: Symbol | None = None) -> Emitter:
-        builder = Builder()
-        builder.use(self._frame)
-        places = {symbol: self._layout.symbol(n) for n, symbol in enumerate(self._symbols)}
-        if round_length:
-            places |= {ROUND_START: entries.ROUND_START, round_length: entries.ROUND_LENGTH}
-        for symbol, place in places.items():
-            builder.known[symbol] = builder.load(self._frame, place)
-        return Emitter(builder)
+    def _function(self, generate: Callable[..., Function], *settings: Any) -> str:
+        key = (generate.__name__, settings)
+        if key not in self._names:
+            name = f"{generate.__name__}{len(self._names)}"
+            self._names[key] = self.module.add(render(generate(*settings)), name)
+        return self._names[key]
+
+    def _steps(self, steps: Sequence[Step], precious: set[Buffer]) -> list[Record]:
+        """A call can be stopped until something `precious` is about to be overwritten."""
+        records = []
+        for step in steps:
+            if not all(precious.isdisjoint(x.stage.written) for x in kernels_of([step])):
+                records.append(_record(self._function(self._walkers.commit), ()))
+                precious = set()
+            if isinstance(step, Verify):
+                check = self._lowered.checks[step.number][0]
+                settings = step.buffer.dtype, check.span, check.total
+                name = self._function(self._walkers.verify, *settings)
+                records.append(_record(name, (self._entry(step.buffer), step.number + 1)))
+            elif isinstance(step, Rounds):
+                records += [self._region(step.first, None)] if step.first else []
+                name = self._function(self._walkers.rounds, step.rows, step.length)
+                inner = [self._region(region, step.length) for region in step.regions]
+                records.append(_record(name, (len(inner),), inner))
+            else:
+                records.append(self._region(step, None))
+        return records
+
+    def _region(self, region: Region, round_length: Length | None) -> Record:
+        tiling, walkers = region.tiling, self._walkers
+        task = self._function(walkers.task, tiling, round_length, bool(region.setup))
+        name = self._function(walkers.launch, task, tiling.claims, round_length)
+        calls = [self._call(x, region, round_length) for x in (*region.setup, *region.body)]
+        clock = self._layout.clock(self._clocks[region])
+        return _record(name, (clock, len(region.setup), len(region.body)), calls)
+
+    def _call(self, kernel: Kernel, region: Region, round_length: Length | None) -> Record:
+        (name, code), used = self.functions[kernel], kernel.buffers
+        buffers = [region.shelves.get(used[n], used[n]) for n in code.pointers]
+        pointers = tuple(
+            Pointer(x not in self._arrays, x.per_thread, 0 if x is used[n] else _row_bytes(x))
+            for n, x in zip(code.pointers, buffers, strict=True)
+        )
+        settings = pointers, code.arguments, region.tiling.owning, round_length
+        fields = name, self._layout.clock(self._clocks[kernel]), *map(self._entry, buffers)
+        return _record(self._function(self._walkers.call, *settings), fields)
+
+    def _entry(self, buffer: Buffer) -> int:
+        """Where in the frame its array or its slot stands."""
+        if buffer in self._arrays:
+            return self._layout.array(self._arrays[buffer])
+        return self._layout.slot(self._memory.slot_of[buffer])
 
     def _measure(self, steps: Sequence[Step]) -> None:
-        emitter = self._begin()
-        answers = Buffer("answers", dtypes.int64, (), "external")
+        alike: dict[tuple[Dim, bool], list[int]] = defaultdict(list)
+        for number, slot in enumerate(self._memory.slots):
+            alike[slot.bytes, slot.per_thread].append(number)
+        self.module.add_table("slots", [number for some in alike.values() for number in some])
         threaded = any(bounds(region.tiling.claims)[1] > 1 for region in regions_of(steps))
-        values = [self._layout.slot_count, int(threaded), self._layout.clock_count]
-        for n, value in enumerate(values):
-            emitter.builder.store(answers, n, emitter.dim(value))
-        room = emitter.builder.argument("room")
-        with emitter.builder.when(room >= self._layout.slot_count):
-            for n, slot in enumerate(self._memory.slots):
-                place = entries.MEASURES + 2 * n
-                emitter.builder.store(answers, place, emitter.dim(slot.bytes))
-                emitter.builder.store(answers, place + 1, emitter.dim(int(slot.per_thread)))
-        self.module.add(render(emitter.builder.function), "measure", exported=True)
-
-    def _run(self, steps: Sequence[Step]) -> None:
-        emitter = self._begin()
-        builder, frame = emitter.builder, self._frame
-        with builder.loop(self._layout.array(0), self._layout.array(len(self._arrays) + 1)) as n:
-            data = builder.emit("peek", dtypes.int64, 1, builder.load(frame, n) + DATA_FIELD)
-            builder.store(frame, n, data)
-        builder.store(frame, entries.DUE, builder.constant(0))
-        with self._clocked(builder, entries.TICKS):
-            for step in steps:
-                written = (kernel.stage.written for kernel in kernels_of([step]))
-                if not (self._committed or all(map(self._precious.isdisjoint, written))):
-                    self._committed = True
-                    self._unless_stopped(builder, entries.COMMIT)
-                if isinstance(step, Verify):
-                    self._verify(emitter, step)
-                elif isinstance(step, Rounds):
-                    self._rounds(emitter, step)
-                else:
-                    self._launch(emitter, step, None)
-        builder.effect("return", builder.load(frame, entries.STOP))
-        self.module.add(render(builder.function), "run", exported=True)
-
-    def _unless_stopped(self, builder: Builder, function: int, *arguments: Register) -> None:
-        here = builder.pure("locate", dtypes.int64, 1, detail=self._frame)
-        operands = here, *arguments, builder.load(self._frame, function)
-        stop = builder.emit("call", dtypes.int64, 1, *operands, detail=(None, 1))
-        with builder.when(stop.differs(0)):
-            builder.effect("return", stop)
-
-    def _verify(self, emitter: Emitter, step: Verify) -> None:
-        builder, check = emitter.builder, self._lowered.checks[step.number][0]
-        address = self._address(builder, step.buffer, builder.constant(0))
-        distance = builder.emit("peek", step.buffer.dtype, 1, address).to(dtypes.uint64)
-        outside = distance >= emitter.dim(check.span).to(dtypes.uint64)
-        with builder.when(outside & (emitter.dim(check.total) > 0)):
-            builder.store(self._frame, entries.DISTANCE, distance.to(dtypes.int64))
-            builder.effect("return", builder.constant(step.number + 1))
-
-    def _rounds(self, emitter: Emitter, step: Rounds) -> None:
-        builder, most = emitter.builder, step.length.high
-        if step.first:
-            self._launch(emitter, step.first, None)
-        rows, rounds = emitter.dim(step.rows), emitter.dim(ceiling_divide(step.rows, most))
-        each = _ceiling(rows, (rounds > 0).choose(rounds, 1))  # a short last one would idle threads
-        with builder.loop(0, rounds) as count:
-            start = builder.known[ROUND_START] = count * each
-            length = builder.known[step.length] = least(rows - start, each)
-            builder.store(self._frame, entries.ROUND_START, start)
-            builder.store(self._frame, entries.ROUND_LENGTH, length)
-            for region in step.regions:
-                self._launch(emitter, region, step.length)
-
-    def _launch(self, emitter: Emitter, region: Region, round_length: Symbol | None) -> None:
-        builder, frame = emitter.builder, self._frame
-        code = render(self._task(region, round_length))
-        name, claims = (
-            self.module.add(code, f"task{len(self.module.sources)}"),
-            region.tiling.claims,
-        )
-        here, zero = builder.pure("locate", dtypes.int64, 1, detail=frame), builder.constant(0)
-        with self._clocked(builder, self._layout.clock(self._clocks[region])):
-            if claims == 1:
-                builder.effect("call", here, zero, zero, detail=(name, 1))
-                return
-            task = builder.pure("function", dtypes.int64, 1, detail=name)
-            pool, launch = builder.load(frame, entries.POOL), builder.load(frame, entries.LAUNCH)
-            builder.effect("call", pool, task, here, emitter.dim(claims), launch, detail=(None, 3))
-
-    def _task(self, region: Region, round_length: Symbol | None) -> Function:
-        emitter, tiling = self._begin(round_length), region.tiling
-        builder = emitter.builder
-        task, thread = builder.argument("task"), builder.argument("thread")
-        owning = tiling.owning
-        for place, owners in ((owning.row_class, owning.classes), (owning.piece, owning.pieces)):
-            if owners > 1:
-                builder.known[place] = builder.apply("modulo", task, owners)
-                task = builder.apply("quotient", task, owners)
-        builder.known[TASK], builder.known[THREAD] = task, thread
-        builder.known[FRAME] = builder.pure("locate", dtypes.int64, 1, detail=self._frame)
-        builder.known[HEED] = builder.load(self._frame, entries.HEED)
-        for kernel in region.setup:
-            self._call(emitter, kernel, region)
-        first, end = (_first_row(emitter, tiling, number) for number in (task, task + 1))
-        rows = least(emitter.dim(tiling.rows), end) - first
-        tile = builder.constant(tiling.tile)
-        tiles = _ceiling(rows, tile)
-        if len(tiling.cuts) > 1:  # tasks differ in length, and so each evens out its own tiles
-            tile = _ceiling(rows, (tiles > 0).choose(tiles, 1) * tiling.granule) * tiling.granule
-        with builder.loop(0, tiles) as count:
-            if not self._committed:
-                self._unless_stopped(builder, entries.HEED, thread)
-            builder.known[TILE_START] = builder.apply(
-                "quotient", first + count * tile, tiling.granule
-            )
-            for symbol, weight in terms_of(tiling.length):
-                builder.known[symbol] = builder.apply(
-                    "quotient", least(rows - count * tile, tile), weight
-                )
-            for kernel in region.body:
-                self._call(emitter, kernel, region)
-        return builder.function
-
-    def _call(self, emitter: Emitter, kernel: Kernel, region: Region) -> None:
-        builder, (name, code) = emitter.builder, self.functions[kernel]
-        buffers, thread, owning = kernel.buffers, builder.known[THREAD], region.tiling.owning
-        pointers = []
-        for buffer in (buffers[n] for n in code.pointers):
-            address = self._address(builder, region.shelves.get(buffer, buffer), thread)
-            if shelf := region.shelves.get(buffer):
-                row = TILE_START.index * owning.classes + owning.row_class.index
-                address += emitter.dim(row * shelf.shape[1] * shelf.dtype.itemsize)
-            pointers.append(address)
-        numbers = [builder.known[symbol] for symbol in code.arguments]
-        with self._clocked(builder, self._layout.clock(self._clocks[kernel])):
-            builder.effect("call", *pointers, *numbers, detail=(name, len(pointers)))
-
-    def _address(self, builder: Builder, buffer: Buffer, thread: Register) -> Register:
-        def entry(place: int) -> Register:
-            """Loaded once, since LLVM takes long to find out that no kernel changes it."""
-            return builder.pure(
-                "load", dtypes.int64, 1, builder.constant(place), detail=self._frame
-            )
-
-        if buffer in self._arrays:
-            return entry(self._layout.array(self._arrays[buffer]))
-        arena = entry(self._layout.array(len(self._arrays)))
-        slot = self._layout.slot(self._memory.slot_of[buffer])
-        start = (arena + 63 & -64) + entry(slot)
-        return start + entry(slot + 1) * thread if buffer.per_thread else start
-
-    @contextmanager
-    def _clocked(self, builder: Builder, entry: int) -> Iterator[None]:
-        start = builder.emit("clock", dtypes.int64, 1) if self._timed else None
-        yield
-        if start:
-            ticks = builder.emit("clock", dtypes.int64, 1) - start
-            builder.effect("tally", builder.constant(entry), ticks, detail=self._frame)
+        runs = [(*kind, len(numbers)) for kind, numbers in alike.items()]
+        self.module.add(render(self._walkers.measure("slots", runs, threaded)), "measure", True)
 
 
-def _first_row(emitter: Emitter, tiling: Tiling, task: Register) -> Register:
-    builder, chunk, pieces = emitter.builder, emitter.dim(tiling.chunk), len(tiling.cuts)
-    piece, cut = builder.apply("modulo", task, pieces), builder.constant(0)
-    for number, place in enumerate(tiling.cuts):
-        cut = piece.equals(number).choose(place, cut)
-    within = _ceiling(chunk * cut, WHOLE_CHUNK * tiling.granule) * tiling.granule
-    return builder.apply("quotient", task, pieces) * chunk + within
+def _record(function: str, fields: Sequence[Word], inner: Iterable[Record] = ()) -> Record:
+    rest = [*fields, *(word for record in inner for word in record)]
+    return [function, WORD * (2 + len(rest)), *rest]
 
 
-def _ceiling(dividend: Register, divisor: Register | int) -> Register:
-    return dividend.builder.apply("quotient", dividend + divisor - 1, divisor)
+def _row_bytes(shelf: Buffer) -> Dim:
+    return shelf.shape[1] * shelf.dtype.itemsize

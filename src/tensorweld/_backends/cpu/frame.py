@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-POOL, LAUNCH, DISTANCE, ROUND_START, ROUND_LENGTH, TICKS = range(6)
+POOL, LAUNCH, DISTANCE, ROUND_START, ROUND_LENGTH, REGION, TICKS = range(7)
 # The two functions and the state of `interrupts`; whether a call is to stop, and when it next
 # looks; and the type, value and traceback of what stopped it.
-HEED, COMMIT, SIGNALS, STOP, DUE, RAISED = range(6, 12)
+HEED, COMMIT, SIGNALS, STOP, DUE, RAISED = range(7, 13)
 _FIXED = RAISED + 3
 
 # `measure` writes these, and then each slot's bytes and whether every thread has one.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -68,6 +68,9 @@ def _literal(dtype: DType, bits: bytes) -> str:
     return "0x" + struct.pack(">d", np.frombuffer(bits, dtype)[0]).hex()
 
 
+Word = int | str  # of a table: a number, or the name of a function
+
+
 class Assembly(NamedTuple):
     """A function, from its parameters on, and what its module must declare."""
 
@@ -97,6 +100,14 @@ class Module:
             self.sources[name] = f"define {'' if exported else 'internal '}i64 @{name}{text}"
             self.declarations |= dict.fromkeys(assembly.declarations)
         return self._names[text]
+
+    def add_table(self, name: str, words: Sequence[Word]) -> None:
+        listed = (
+            f"i64 ptrtoint (ptr @{x} to i64)" if isinstance(x, str) else f"i64 {x}" for x in words
+        )
+        self.sources[name] = (
+            f"@{name} = internal constant [{len(words)} x i64] [{', '.join(listed)}]"
+        )
 
     def text(self) -> str:
         width = 8 * self.processor.target(1).vector_bytes
@@ -311,22 +322,20 @@ class _Renderer:
     def value_locate(self, result: Register, buffer: Buffer) -> str:
         return self.assign(f"ptrtoint ptr {self.names[buffer]} to i64")
 
-    def value_function(self, result: Register, name: str) -> str:
+    def value_global(self, result: Register, name: str) -> str:
         return self.assign(f"ptrtoint ptr @{name} to i64")
 
-    def effect_call(self, detail: tuple[str | None, int], *operands: Register) -> str:
-        """The first `count` operands are pointers. Without a name, the last is what to call."""
-        name, count = detail
-        callee, passed = (
-            (f"@{name}", operands) if name else (self.pointer(operands[-1]), operands[:-1])
-        )
+    def effect_call(self, pointers: int, *operands: Register) -> str:
+        """The last operand is what to call, and so many of the first are `pointers`."""
+        *passed, callee = operands
         texts = [
-            f"ptr {self.pointer(x)}" if n < count else self.typed(x) for n, x in enumerate(passed)
+            f"ptr {self.pointer(x)}" if n < pointers else self.typed(x)
+            for n, x in enumerate(passed)
         ]
-        return f"call i64 {callee}({', '.join(texts)})"
+        return f"call i64 {self.pointer(callee)}({', '.join(texts)})"
 
-    def value_call(self, result: Register, detail: tuple[None, int], *operands: Register) -> str:
-        return self.assign(self.effect_call(detail, *operands))
+    def value_call(self, result: Register, pointers: int, *operands: Register) -> str:
+        return self.assign(self.effect_call(pointers, *operands))
 
     def effect_return(self, _: None, value: Register) -> str:
         return f"ret {self.typed(value)}\n{self.fresh('unreached')}:"

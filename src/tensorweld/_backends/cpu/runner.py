@@ -14,6 +14,7 @@ from tensorweld._backends.cpu.call import Call
 from tensorweld._backends.cpu.compile import Compilation
 from tensorweld._core.caching import cached_property
 from tensorweld._core.dtypes import Array
+from tensorweld._core.garbage import collector_paused
 from tensorweld._core.overwrites import on_copies
 from tensorweld._core.progress import working
 from tensorweld._graph.node import Sizes
@@ -69,7 +70,7 @@ class CpuRunner:
     @cached_property
     def _loaded(self) -> _Loaded:
         def make() -> bytes:
-            with working("compiling"):
+            with working("compiling"), collector_paused():
                 compilation = self._compilation()
                 code = machine_code(compilation, self._timed)
             return compilation.choices.to_json().encode() + b"\n" + code

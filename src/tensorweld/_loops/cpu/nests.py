@@ -61,7 +61,7 @@ def _heed_if_long(emitter: VectorEmitter, nest: Nest, depth: int) -> None:
     builder = emitter.builder
     with builder.when(emitter.dim(terms) >= _LONG_TERMS):
         operands = map(builder.argument, (FRAME, THREAD, HEED))
-        stop = builder.emit("call", dtypes.int64, 1, *operands, detail=(None, 1))
+        stop = builder.emit("call", dtypes.int64, 1, *operands, detail=1)
         with builder.when(stop.differs(0)):
             builder.effect("return", stop)
 
