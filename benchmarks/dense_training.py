@@ -28,13 +28,13 @@ def cnn(nn, relu, flatten) -> list:
     return [*first, *second, flatten, nn.Linear(64 * 7 * 7, 10)]
 
 
-def our_step(model, images, labels, profile: bool) -> Callable[[], float]:
+def our_step(model, images, labels, profile: bool, **options) -> Callable[[], float]:
     optimiser = optim.AdamW()
 
     def loss(model, images, labels):
         return nn.softmax_cross_entropy(model(images), labels).mean()
 
-    @tw.jit(donate_argnums=(0, 1))
+    @tw.jit(donate_argnums=(0, 1), **options)
     def train(model, state, images, labels):
         return optim.step(optimiser, loss, model, state, images, labels)
 

@@ -34,6 +34,7 @@ import tensorweld as tw
 from tensorweld import nn
 
 Step = Callable[[], object]
+Options = dict[str, object]  # for `jit` or `build`
 ROOT, TURN = Path(__file__).parents[1], 0.1
 
 
@@ -41,52 +42,52 @@ def normal(*shape: int) -> tw.Tensor:
     return tw.asarray(np.random.default_rng(0).standard_normal(shape, np.float32))
 
 
-def chess_step(net: str, threads: int | None) -> Step:
-    return partial(nnue_networks.trainer(net, threads=threads).step, nnue_networks.batch(net))
+def chess_step(net: str, options: Options) -> Step:
+    return partial(nnue_networks.trainer(net, **options).step, nnue_networks.batch(net))
 
 
-def sparse_step(name: str, _: int | None) -> Step:
-    model = sparse_models.MODELS[name]()
+def sparse_step(name: str, options: Options) -> Step:
+    model = sparse_models.MODELS[name](**options)
     return partial(tw.Trainer(model.graph).step, model.batch)
 
 
-def dense_step(layers: Callable[..., list], _: int | None) -> Step:
+def dense_step(layers: Callable[..., list], options: Options) -> Step:
     random = np.random.default_rng(0)
     images = random.random((8, dense_training.BATCH, 1, 28, 28), np.float32)
     model = nn.Sequential(*layers(nn, nn.relu, nn.flatten))
-    return dense_training.our_step(model, images, random.integers(0, 10, images.shape[:2]), False)
+    return dense_training.our_step(
+        model, images, random.integers(0, 10, images.shape[:2]), False, **options
+    )
 
 
-def product(case: products.Case, threads: int | None) -> Step:
+def product(case: products.Case, options: Options) -> Step:
     flips = ["a" in case.transposed, "b" in case.transposed]
     shapes = zip(((case.m, case.k), (case.k, case.n)), flips, strict=True)
     a, b = (normal(*case.batch, *(shape[::-1] if flip else shape)) for shape, flip in shapes)
-    run = tw.jit(
-        lambda a, b: (a.mT if flips[0] else a) @ (b.mT if flips[1] else b), threads=threads
-    )
+    run = tw.jit(lambda a, b: (a.mT if flips[0] else a) @ (b.mT if flips[1] else b), **options)
     return partial(run, a, b)
 
 
-def kernel(function: Callable[..., object], threads: int | None) -> Step:
-    run = tw.jit(lambda *arrays: function(tw, *arrays), threads=threads)
+def kernel(function: Callable[..., object], options: Options) -> Step:
+    run = tw.jit(lambda *arrays: function(tw, *arrays), **options)
     return partial(run, normal(4096, 4096), normal(4096), normal(4096))
 
 
-def transformer(length: int, threads: int | None) -> Step:
+def transformer(length: int, options: Options) -> Step:
     step, arguments = compiling.transformer(tw, tw, 3, 256, length)
-    return partial(tw.jit(step, threads=threads), *tw.tree.map(tw.asarray, arguments))
+    return partial(tw.jit(step, **options), *tw.tree.map(tw.asarray, arguments))
 
 
-def attention(length: int, threads: int | None) -> Step:
+def attention(length: int, options: Options) -> Step:
     slopes = tw.grad(lambda *x: nn.attention(*x, causal=True).sum(), argnums=(0, 1, 2))
-    return partial(tw.jit(slopes, threads=threads), *[normal(1, 8, length, 64)] * 3)
+    return partial(tw.jit(slopes, **options), *[normal(1, 8, length, 64)] * 3)
 
 
-def tiny_call(threads: int | None) -> Step:
-    return partial(tw.jit(lambda x: x * 2 + 1, threads=threads), normal(8))
+def tiny_call(options: Options) -> Step:
+    return partial(tw.jit(lambda x: x * 2 + 1, **options), normal(8))
 
 
-CASES: dict[str, Callable[[int | None], Step]] = {
+CASES: dict[str, Callable[[Options], Step]] = {
     **{net: partial(chess_step, net) for net in nnue_networks.LAYERS},
     **{name: partial(sparse_step, name) for name in sparse_models.MODELS},
     **{x.__name__: partial(dense_step, x) for x in (dense_training.mlp, dense_training.cnn)},
@@ -102,7 +103,7 @@ def serve(threads: int | None) -> None:
     """Answer each case's name with its seconds a call. An empty line asks for another turn."""
     for line in sys.stdin:
         if line.strip():
-            step = CASES[line.strip()](threads)
+            step = CASES[line.strip()]({"threads": threads})
         step()
         start, calls = time.perf_counter(), 0
         while not calls or time.perf_counter() - start < TURN:

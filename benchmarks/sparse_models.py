@@ -49,7 +49,7 @@ def dense(p: Any, layer: str, h: Any) -> Any:
     return torch.addmm(p[layer + "b"], h, p[layer + "w"])
 
 
-def clicks() -> Model:
+def clicks(**options: Any) -> Model:
     """Click-through: five tables with weighted features, 13 dense ones, and a small MLP."""
     fields = {"user": (50_000, 4), "item": (20_000, 8), "tags": (5000, 20)}
     fields |= {"history": (20_000, 50), "place": (300, 2)}
@@ -71,10 +71,10 @@ def clicks() -> Model:
         logit = dense(p, "c", dense(p, "b", dense(p, "a", h).relu()).relu())
         return functional.binary_cross_entropy_with_logits(logit, x["clicked"])
 
-    return Model(b.build(loss), batch, torch_loss)
+    return Model(b.build(loss, **options), batch, torch_loss)
 
 
-def words() -> Model:
+def words(**options: Any) -> Model:
     """Bag of words: 100,000 features, up to 128 a document, 64 hidden units and 20 classes."""
     b = tw.GraphBuilder(seed=0)
     text = b.sparse_input("text", size=100_000, nnz=128)
@@ -86,10 +86,10 @@ def words() -> Model:
     def torch_loss(p: Any, x: Any) -> Any:
         return functional.cross_entropy(dense(p, "b", bag(p, x, "a", "text").tanh()), x["label"])
 
-    return Model(b.build(loss), batch, torch_loss)
+    return Model(b.build(loss, **options), batch, torch_loss)
 
 
-def ragged() -> Model:
+def ragged(**options: Any) -> Model:
     """Five output buckets, and no width that is a multiple of 8: 3001 → 333 → 21 → 3."""
     b = tw.GraphBuilder(seed=0)
     features = b.sparse_input("features", size=3001, nnz=45)
@@ -108,7 +108,7 @@ def ragged() -> Model:
         h = pick(dense(p, "b", bag(p, x, "a", "features").relu() ** 2)).tanh()
         return functional.mse_loss(pick(dense(p, "c", h)), x["target"])
 
-    return Model(b.build(loss), batch, torch_loss)
+    return Model(b.build(loss, **options), batch, torch_loss)
 
 
 def torch_step(model: Model, compiled: bool) -> Callable[[], float]:

@@ -68,7 +68,7 @@ def tiling_of(group: Group, choice: Tiles, threads: int) -> Tiling:
             length = min(tile, rows)
             return Tiling(rows, tasks, chunk, tile, granule, length, cuts, group.owning)
     unit = granule if rows % granule == 0 else 1  # then no tile ends inside a vector
-    symbol = Length("rows", tile // unit)
+    symbol = Length("rows", min(tile, bounds(rows)[1]) // unit)
     return Tiling(rows, tasks, chunk, tile, granule, symbol.index * unit, cuts, group.owning)
 
 

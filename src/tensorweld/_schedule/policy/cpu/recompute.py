@@ -16,7 +16,7 @@ from tensorweld._schedule.policy.cpu.units import LAST_CACHE
 from tensorweld._schedule.target import CpuTarget
 from tensorweld._stages.expression import Buffer
 
-_WORK_WEIGHT = 4  # one percent more work must save four of memory, since people come for speed
+_WORK_WEIGHT = 7  # one percent more work must save seven of memory, since people come for speed
 _LEAST_SAVING = 1.25  # times less memory, to be worth further kernels at all
 # What to try as the worth of a byte, against the program's own ratio of work to memory.
 _PRICES = (1 / 64, 1 / 16, 1 / 4, 1 / 2, 1, 2, 4)

@@ -33,6 +33,7 @@ _INLINE_READS = 2  # of each element, beyond which that would be done too often
 _SPARE_UP_TO = 4  # threads; with more, spare tasks make the merging long
 _SPARE_TASKS = (4, 2)  # for a thread, if its copies fit the first cache and the second
 _ROUND_ROWS = 1024  # make a round outlast its barriers
+_ROUND_BYTES = 32 << 20  # that a few threads may take for so many rows
 _ROUND_ROWS_FOR_A_THREAD = (32, 128)  # fewer waste shared weights, and more leave the caches
 _ROW_STEP = 8  # whole register blocks
 _EVEN_ENOUGH = 0.85  # of the threads are at work, on average, while owners' tasks run
@@ -117,7 +118,7 @@ def _round_rows(question: SharingQuestion, room: int, target: CpuTarget) -> int:
     )
     least, most = _ROUND_ROWS_FOR_A_THREAD
     if target.threads <= _FEW_THREADS:
-        return _ROUND_ROWS
+        room = _ROUND_BYTES
     most = max(most, _ROUND_ROWS // target.threads)
     each = min(room // (target.threads * max(row_bytes, 1)), most)
     return target.threads * max(each // _ROW_STEP * _ROW_STEP, least)

@@ -17,6 +17,7 @@ _LONG_WORK = 50 * TASK_WORK  # a thread's share that lasts long enough for threa
 _TAPER = 3  # the last of n tapered tasks is this many times n shorter than the chunk
 _TILE_BYTES = 8 << 20  # what a tile may touch, and so pack, if it is to stay in the last cache
 _GUESSED_ROOM = 4  # times as much, where the rows' width is only a guess
+_SUMMING_ROOM = 2  # and where each tile also loads and stores partial sums
 _OWN_SHARE = 2  # a tile's own rows get one such part of the second-level cache
 # Rows that make good use of shared data: the fewest, and the most that are any better. A slab of
 # the sparse tile, which a sorted scatter reads at random, fits the first-level cache.
@@ -25,6 +26,7 @@ _SHORTEST_TILE = 24  # four register blocks of a product, however wide the rows 
 _SLIVER = 200  # a stage with under one such part of the work must not set the tile's length
 _FEW_TERMS = 4  # nor one with so few for a row
 _GRANULE = 16  # rows; no register block is longer
+_ROUNDED_OFF = 4  # a granule may take at most one such part off a tile
 _GRANULES_IN_A_TASK = 8  # keep the tasks nearly equal
 _STREAMS = 8  # rows a power of two apart share a set of the first-level cache, which has 8 ways
 _WIDE_ROW = 2048  # bytes; from so far apart, each row is a stream of its own to the processor
@@ -42,6 +44,8 @@ def choose_tiles(question: TilesQuestion, target: CpuTarget) -> Tiles:
     if reuses and not fixed:  # every further task reads the shared operands once more
         wanted = min(wanted, threads * ceiling_divide(rows, most * threads))
     granule = min(_granule(group, wanted, target), power_of_two(most))
+    while most % granule * _ROUNDED_OFF > most:
+        granule //= 2
     tile = most // granule * granule
     if group.owning.pieces > 1:  # or else each owner would sort and pack the same rows again
         tile = min(
@@ -109,7 +113,7 @@ def _most_rows(group: Group, passed: dict[Buffer, int], target: CpuTarget) -> tu
     if _runs_along_columns(group):
         return max(min(fitting, _DENSE_TILE[1]), slab_floats(target)), True
     guessed = any(variables(size) - variables(group.rows) for x in passed for size in x.shape)
-    room = _TILE_BYTES * (_GUESSED_ROOM if guessed else 1)
+    room = _TILE_BYTES * (_GUESSED_ROOM if guessed else _SUMMING_ROOM if group.tasks else 1)
     least, most = _SPARSE_TILE if sparse else (least, _DENSE_TILE[1])
     return max(min(fitting, most), min(least, max(room // row_bytes, _SHORTEST_TILE))), True
 
