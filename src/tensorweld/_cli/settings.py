@@ -19,6 +19,8 @@ import msgspec
 from tensorweld import TensorweldError, chess, optim
 from tensorweld.chess import ChessError
 
+from .networks import file_and_name
+
 MOST_BYTES, DEEPEST = 4 << 20, 32
 # tomllib's time and memory grow with the square of a dotted key's length.
 _DEEP_KEY = re.compile(
@@ -68,7 +70,7 @@ def gathered(flags: Mapping[str, Any], types: Mapping[str, Any]) -> dict[str, An
     given = {name: given[name] for name in keys if given[name] not in (None, [], ())}
     kind, given = given.pop("optimiser", None), _with_one_tune(given)
     if not files:
-        return given | {"optimiser": _optimiser({"kind": kind} if kind else {}, Path())}
+        return given | ({"optimiser": _optimiser({"kind": kind}, Path())} if kind else {})
     try:
         return _read(files[0], keys | _FILE_TYPES, kind, given)
     except TensorweldError as error:
@@ -81,7 +83,12 @@ def _read(
     folder, forced = path.parent, {"kind": kind} if kind else {}
     settings = _with_one_tune(_section(_parsed(path), keys, folder)) | dict(flags)
     common = settings.get("optimiser", {})
-    settings["optimiser"] = _optimiser(common | forced, folder)
+    if common or forced:
+        settings["optimiser"] = _optimiser(common | forced, folder)
+    else:  # a network's own recipe may have one
+        settings.pop("optimiser", None)
+    if "net" not in flags and (place := file_and_name(settings.get("net", ""))):
+        settings["net"] = f"{folder / place[0]}:{place[1]}"
     stages = settings.get("stage", [])
     for number, table in enumerate(stages, 1):
         try:

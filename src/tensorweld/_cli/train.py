@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
@@ -29,7 +28,9 @@ def train(
     ] = None,
     config: Annotated[Path | None, Option(help="A TOML file; flags override it.")] = None,
     out: Annotated[Path | None, Option(help="Folder for checkpoints [checkpoints].")] = None,
-    net: Annotated[Text, Option(help="small, wide, kings or deep [small].")] = None,
+    net: Annotated[
+        Text, Option(help="small, wide, kings, deep, threats, or your own as file.py:name [small].")
+    ] = None,
     name: Annotated[Text, Option(help="Names the checkpoints [the net's name].")] = None,
     hidden: Annotated[Count, Option(help="First layer's width [small: 128, else 1024].")] = None,
     activation: Annotated[Text, Option(help="screlu or crelu [screlu].")] = None,
@@ -96,25 +97,29 @@ def train(
 def _run(settings: dict[str, Any], comm: Any) -> None:
     from tensorweld import chess
 
+    from .networks import chosen, overridden
+
     if settings.get("quiet") or (comm is not None and comm.rank):
         hush()
 
     def some(*names: str) -> dict[str, Any]:
         return {name: settings[name] for name in names if name in settings}
 
-    if not (settings.get("data") or settings.get("stage")):
+    design = some("hidden", "name", "activation", "three_way", "quantisation_aware")
+    network, recipe = chosen(settings.get("net", "small"), design)
+    settings.setdefault("seed", recipe.seed)  # the data's order needs it too
+    if not (settings.get("data") or settings.get("stage") or recipe.stages):
         raise chess.ChessError(
             "name the data files to train on; `tensorweld train --help` says how"
         )
     if "stage" in settings:
         settings["stages"] = _stages(settings)
     held_out = settings.get("validation")
-    design = some("hidden", "name", "activation", "three_way", "quantisation_aware")
     chess.train(
-        chess.standard_network(settings.get("net", "small"), **design),
+        network,
         _dataset(settings["data"], settings) if settings.get("data") else None,
         settings.get("out", "checkpoints"),
-        chess.Recipe(**some(*(field.name for field in fields(chess.Recipe)))),
+        overridden(recipe, settings),
         validation=_dataset(held_out, settings | {"data_weights": None}) if held_out else None,
         comm=comm,
         **some("start_from", "resume", "overwrite", "bullet_state", "device", "threads", "quiet"),
