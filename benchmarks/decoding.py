@@ -4,8 +4,11 @@
 
 Each file is joined to itself up to `--positions`. Times are CPU time over all threads, the best
 of three rounds, beside a peer in the same rounds: NumPy loading the same positions from
-bulletformat and shuffling them in memory, unchecked. Exits with 1 if a binary format decodes
-under 2 million positions a second or, with `--memory`, if ten times the data needs 10% more.
+bulletformat and shuffling them in memory, unchecked. Game formats are then streamed on one
+thread through each of the usual filters.
+
+Exits with 1 if a binary format decodes under 2 million positions a second, if a filter neither
+keeps that many nor reads 10 million, or, with `--memory`, if ten times the data needs 10% more.
 """
 
 from __future__ import annotations
@@ -16,14 +19,18 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from timing import interleaved, ratio
 
 from tensorweld import chess
 
-FLOOR = 2e6
-TEXT_FORMATS = ("text", "book", "plain")
+FLOOR, READING_FLOOR = 2e6, 10e6
+TEXT_FORMATS = ("text", "book", "plain", "pgn")
+GAME_FORMATS = ("viriformat", "binpack")
 PEAK_MEMORY = """
 import sys
 from tensorweld import chess
@@ -54,7 +61,43 @@ def peak_megabytes(path: Path) -> float:
     return int(subprocess.check_output([sys.executable, "-c", PEAK_MEMORY, path])) / 1024
 
 
-def measure(source: Path, folder: Path, positions: int, memory: bool) -> bool:
+def one_epoch(data: chess.Dataset) -> chess.Counts:
+    with chess.Stream(data, loop=False) as stream:
+        for _ in stream:
+            pass
+        return stream.counts
+
+
+def measure_filters(path: Path, format: str) -> bool:
+    usual, passed = chess.default_filter(format), True
+    filters = {
+        "bullet's": usual,
+        "with wdl_filtered": replace(usual, wdl_filtered=True),
+        "with max_exchange": replace(usual, filter_tactical=False, max_exchange=0),
+        **chess.FILTERS,
+    }
+    for name, filter in filters.items():
+        data = chess.Dataset(path, filter=filter, threads=1)
+        counts = one_epoch(data)
+        (each,) = nanoseconds_each([lambda data=data: one_epoch(data).read])
+        reads = 1e9 / each
+        keeps = reads * counts.kept / counts.read
+        print(f"  {name:<18} reads {reads / 1e6:5.1f} M/s, keeps {keeps / 1e6:5.2f} M/s")
+        passed &= keeps >= FLOOR or reads >= READING_FLOOR
+    return passed
+
+
+def measure_threads(path: Path, threads: int) -> None:
+    """By the clock, so this needs idle cores."""
+    data = {
+        "1 thread": chess.Dataset(path, threads=1),
+        "many": chess.Dataset(path, threads=threads),
+    }
+    times = interleaved({name: partial(one_epoch, data[name]) for name in data}, rounds=5)
+    print(f"  {threads} threads stream {ratio(*times.values()):.2f}x as fast as one")
+
+
+def measure(source: Path, folder: Path, positions: int, memory: bool, threads: int) -> bool:
     summary = chess.summarise(source)
     is_text = summary.format in TEXT_FORMATS
     copies = -(-(positions // 50 if is_text else positions) // summary.counts.read)
@@ -65,7 +108,7 @@ def measure(source: Path, folder: Path, positions: int, memory: bool) -> bool:
         return sum(map(len, chess.Dataset(joined, filter=chess.Filter())))
 
     def stream() -> int:
-        return sum(map(len, chess.Stream(joined, loop=False)))
+        return sum(map(len, chess.Stream(chess.Dataset(joined, threads=1), loop=False)))
 
     def peer() -> int:
         records = np.fromfile(flat, "V32")
@@ -77,6 +120,10 @@ def measure(source: Path, folder: Path, positions: int, memory: bool) -> bool:
         f"streams at {streaming:.1f} ns a kept position, {streaming / numpy:.2f}x the peer's time"
     )
     passed = is_text or 1e9 / decoding >= FLOOR
+    if summary.format in GAME_FORMATS:
+        passed &= measure_filters(joined, summary.format)
+    if threads > 1:
+        measure_threads(joined, threads)
     if memory and not is_text:
         small, large = peak_megabytes(joined), peak_megabytes(join(joined, flat, 10))
         print(f"  peak memory {small:.0f} MiB, and {large:.0f} MiB with ten times the data")
@@ -89,13 +136,15 @@ def main() -> None:
     parser.add_argument("files", type=Path, nargs="+")
     parser.add_argument("--positions", type=int, default=8_000_000)
     parser.add_argument("--memory", action="store_true", help="also measure memory (Linux)")
+    parser.add_argument("--threads", type=int, default=1, help="also compare this many with one")
     parser.add_argument("--without-numba", action="store_true", help="time the core install")
     options = parser.parse_args()
     if options.without_numba:
         sys.modules["numba"] = None
     with tempfile.TemporaryDirectory() as folder:
         passed = [
-            measure(f, Path(folder), options.positions, options.memory) for f in options.files
+            measure(f, Path(folder), options.positions, options.memory, options.threads)
+            for f in options.files
         ]
     sys.exit(0 if all(passed) else 1)
 

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from tensorweld.chess import ChessError, DataError, Dataset, Filter, Stream, TrainingWarning
+from tensorweld.chess._data.prefetching import PIECES_AHEAD, Prefetcher
 from tensorweld.chess._data.readers import text
 from tensorweld.chess._data.readers.fixed import BulletformatReader
 
@@ -324,3 +325,14 @@ def test_details_stay_with_their_records(games, encoded, write):
     mixed = [write(encoded(f), f) for f in ("binpack", "text")]
     with Stream(mixed, details=True) as stream, pytest.raises(ChessError, match="text does not"):
         stream.next_positions().move_to  # noqa: B018
+
+
+def test_threads_read_each_piece_once_and_hold_few(sample, monkeypatch):
+    fetch, read, held, spots = Prefetcher.fetch, Prefetcher.read, [], []
+    monkeypatch.setattr(Prefetcher, "read", lambda p, spot: spots.append(spot) or read(p, spot))
+    monkeypatch.setattr(Prefetcher, "fetch", lambda p, m: held.append(len(p._ready)) or fetch(p, m))
+    files = [*np.split(numbered(sample, 20_000), 200), numbered(sample, 200_000, 20_000)]
+    found = numbers(Stream(Dataset(files, threads=2), loop=False))
+    assert np.array_equal(np.sort(found), np.arange(220_000))
+    assert len(spots) == len(set(spots)) == 207
+    assert max(held) <= 2 * PIECES_AHEAD + 1

@@ -10,13 +10,13 @@ import zlib
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from .._errors import ChessError
 from .mixing import Mark, Mixer, WeightedMixer
 from .places import Order, Place
+from .positions import cached_property
 from .prefetching import Fetcher, Prefetcher
 from .reading import Dataset
 from .records import DETAILED, OPAQUE, PIECE_RECORDS, Array

@@ -50,7 +50,8 @@ class Prefetcher(Fetcher):
         super().__init__(data, seams)
         self._laps, self._room = laps, PIECES_AHEAD * threads
         self._changed, self._closed = threading.Condition(), False
-        self._heads: list[Head] = []  # the first is wanted now
+        self._heads: list[Head] = []
+        self._wanted: Spot | None = None
         self._busy: dict[Spot, Spot | None] = {}  # with the seam after each, once that is known
         self._ready: dict[Spot, tuple[Sifted | BaseException, Spot | None]] = {}  # and what follows
         self._threads = [
@@ -65,12 +66,15 @@ class Prefetcher(Fetcher):
         heads = [Head(mixer.spot(f), turn, mixer.turn_per_byte(f)) for turn, _, f in soonest]
         wanted = heads[0].spot
         with self._changed:
-            self._heads = heads
+            self._heads, self._wanted = heads, wanted
             for spot in [spot for spot in self._ready if _is_passed(spot, wanted)]:
                 del self._ready[spot]
             self._changed.notify_all()
             self._changed.wait_for(lambda: wanted in self._ready)
-            piece = self._ready[wanted][0]
+            piece, following = self._ready.pop(wanted)
+            self._heads = (
+                [heads[0]._replace(spot=following), *heads[1:]] if following else heads[1:]
+            )
         if isinstance(piece, BaseException):
             raise piece
         return piece
@@ -118,7 +122,7 @@ class Prefetcher(Fetcher):
             while not self._closed:
                 _, spot = min(self._unread(), default=(math.inf, None))
                 has_room = len(self._ready) + len(self._busy) < self._room
-                if spot and (has_room or spot == self._heads[0].spot):
+                if spot and (has_room or spot == self._wanted):
                     self._busy[spot] = None
                     return spot
                 self._changed.wait()
@@ -130,8 +134,8 @@ class Prefetcher(Fetcher):
             spot: Spot | None = head.spot
             while spot in self._ready or spot in self._busy:
                 spot = self._ready[spot][1] if spot in self._ready else self._busy[spot]
-            if spot == self._heads[0].spot:
-                yield -math.inf, self._heads[0].spot
+            if spot and spot == self._wanted:
+                yield -math.inf, spot
             elif spot:
                 laps = (spot.lap - head.spot.lap) * self.data._readers[spot.file].length
                 ahead = laps + spot.cursor[0] - head.spot.cursor[0]

@@ -1,7 +1,6 @@
 """The filter's simple rules, which look at one position and draw no random number.
 
-The same source runs on whole columns under NumPy, and inside the game decoders, where a dropped
-record is never built.
+The same source runs on whole columns under NumPy, and inside the game decoders.
 """
 
 from __future__ import annotations

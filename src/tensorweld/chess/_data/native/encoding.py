@@ -118,7 +118,7 @@ def _put_choice(out: Array, bit: int, index: int, choices: int) -> int:
 
 @inline
 def _zig(value: int) -> int:
-    value = signed16(value)
+    value = int(signed16(value))
     return value << 1 ^ value >> 63
 
 

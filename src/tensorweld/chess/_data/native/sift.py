@@ -35,12 +35,11 @@ def offer(
     verdicts, broken = broken_rules(rules, score, ply, popcount(board[0]), facts), 0
     for rule in range(RULES):
         broken |= verdicts[rule] << rule
-    if broken:
-        drops[1, np.uint64(lowest(broken))] += 1
-        return index
+    # A dropped record is stored too, and then overwritten: a branch here would be mispredicted.
+    drops[1, np.uint64(lowest(broken | 1 << RULES - 1))] += broken != 0
     store(records, details, index, to_record(board, side, score, result), ply, clock, facts)
     details[RIGHTS, np.uint64(index)] = rights
-    return index + 1
+    return index + (broken == 0)
 
 
 @inline

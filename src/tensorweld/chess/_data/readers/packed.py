@@ -72,8 +72,7 @@ class Packed:
         self._absolute_path = os.path.abspath(path)
         self.size, self._reached, self.head = UNKNOWN, 0, b""
         self.fault: str | None = None
-        self._lock = threading.Lock()
-        self._passes: list[Pass] = []
+        self._begin_afresh()
         used = 1
         for block, used in self._blocks():
             self.head += block[: HEAD + 1 - len(self.head)]
@@ -83,10 +82,16 @@ class Packed:
         """About how many bytes it holds."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_lock": None, "_passes": []}
+        return vars(self) | {"_lock": None, "_passes": [], "_process": None}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.Lock())
+    def _begin_afresh(self) -> None:
+        self._passes: list[Pass] = []
+        self._lock, self._process = threading.Lock(), os.getpid()
+
+    def _turn(self) -> threading.Lock:
+        if self._process != os.getpid():  # a fork may have caught another thread inside the lock
+            self._begin_afresh()
+        return self._lock
 
     def has(self, offset: int) -> bool:
         return offset < self._reached or bool(self.bytes_at(offset, 1))
@@ -95,7 +100,7 @@ class Packed:
         """If they reach the end, `size` is known afterwards."""
         if offset + count <= HEAD or self.size <= max(offset, HEAD):
             return self.head[offset : offset + count]
-        with self._lock:
+        with self._turn():
             behind = [each for each in self._passes if each.start <= offset]
             own = max(behind, key=lambda each: each.start) if behind else Pass(self._blocks())
             # It is put back only if nothing is raised, since that would end its generator.
@@ -114,7 +119,7 @@ class Packed:
 
     def release(self) -> None:
         """Forget the pass that was read last, which has served its last piece."""
-        with self._lock:
+        with self._turn():
             if self._passes and self._passes[-1].start + len(self._passes[-1].data) == self.size:
                 self._passes.pop()
 
