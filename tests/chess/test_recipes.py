@@ -249,3 +249,17 @@ def test_a_checkpoint_of_which_nothing_fits_is_refused(run, alone, tmp_path):
     network = chess.standard_network("wide", 4)
     with pytest.raises(chess.ChessError, match=r"no tensor .* fits.*l0w \(it is \(768, 8\) there"):
         run(tmp_path, network=network, start_from=alone / "small-5")
+
+
+def test_a_checkpoint_of_the_second_format_still_resumes(tmp_path):
+    fixture, data = Path(__file__).with_name("checkpoint_v2"), "checkpoint_v1/data.bf"
+    network, data = chess.standard_network("small", 1, name="tiny"), fixture.parent / data
+    stages = [chess.Stage(1), chess.Stage(2, freeze=["l0w"])]
+    recipe = chess.Recipe(stages=stages, batches=3, batch_size=16, average_from=1)
+    out = shutil.copytree(fixture, tmp_path / "run")
+    resumed = chess.train(network, data, out, recipe, resume=True, quiet=True)
+    fresh = chess.train(network, data, tmp_path / "fresh", recipe, quiet=True)
+    assert not (out / "tiny-1").exists()  # which starting afresh would have saved
+    found, expected = (chess.load_checkpoint(x.checkpoint).average for x in (resumed, fresh))
+    for name, mean in expected.items():
+        np.testing.assert_allclose(found[name], mean, atol=1e-5)

@@ -95,3 +95,12 @@ def test_the_setting_is_checked_and_is_for_the_cpu(run, setting, flags, said):
     Path("run.toml").write_text(setting)
     errors = run(f"run.toml --superbatches 1 --device reference {flags}")[2]
     assert said in errors if said else not errors
+
+
+def test_choices_that_this_version_cannot_read_no_longer_apply(run, monkeypatch):
+    with monkeypatch.context() as patch:
+        written = tuning.TunableRunner.choices
+        patch.setattr(tuning.TunableRunner, "choices", lambda x: written(x).replace("Blocks", "B"))
+        run("--superbatches 1")
+    code, out, _ = run("--superbatches 2 --resume")
+    assert (code, "no longer apply" in out) == (0, True)

@@ -49,6 +49,7 @@ def mpiexec(start):
     def mpiexec(ranks, *arguments):
         job = start(ranks, *arguments)
         out, errors = job.communicate(timeout=180)
-        return job.returncode, out, errors
+        lines = errors.splitlines(keepends=True)  # how long a compile takes is the machine's affair
+        return job.returncode, out, "".join(x for x in lines if not x.startswith("compiling: "))
 
     return mpiexec

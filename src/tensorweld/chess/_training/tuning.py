@@ -24,7 +24,7 @@ def settle_choices(
     A stage that is just beginning has no bits to repeat, and takes them only to spare a search.
     """
     searched = recorded is not None and json.loads(recorded)["searched"]
-    applied = recorded is not None and (mid_stage or searched) and trainer.set_choices(recorded)
+    applied = recorded is not None and (mid_stage or searched) and _taken(trainer, recorded)
     if mid_stage and recorded is not None and not applied:
         say(
             "the checkpoint's schedule choices no longer apply (other threads, processor or "
@@ -34,3 +34,10 @@ def settle_choices(
         why = "the run's schedule choices were not searched; " if mid_stage and not searched else ""
         say(f"{why}searching for a faster schedule of the step")
         trainer.tune(batch(), tune)
+
+
+def _taken(trainer: tw.Trainer, choices: str) -> bool:
+    try:
+        return trainer.set_choices(choices)
+    except tw.InputError:  # their checksum was right, so they are another version's
+        return False
