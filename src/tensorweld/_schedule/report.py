@@ -59,15 +59,16 @@ def describe_steps(
 
 
 def describe_choices(chooser: Chooser, model: Policy | None = None) -> tuple[str, ...]:
-    """A title, and a line for each distinct question. If they were searched, give the `model`."""
+    """A title, and each choice that does something. If they were searched, give the `model`."""
     choices = chooser.choices
     origin = "searched; * differs from the cost model" if model else "from the cost model"
     lines = [f"choices for {choices.target} ({origin}):"]
     for site, choice in choices.by_site.items():
         question = chooser.questions[site]
         mark = "*" if model and model(question) != choice else " "
-        lines.append(f"{mark} {question.subject}: {choice}")
-    return tuple(lines)
+        if mark == "*" or not str(choice).endswith("()"):
+            lines.append(f"{mark} {question.subject}: {choice}")
+    return tuple(dict.fromkeys(lines))
 
 
 def _kernel(

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 import statistics
 import time
 from collections import defaultdict
@@ -25,10 +26,12 @@ from tensorweld._schedule.target import CpuTarget
 
 _BUSY_SHARE = 0.01  # of a call's time; less could gain nothing that can be measured
 _PART_GAIN, _WHOLE_GAIN = 0.97, 0.98  # a ratio of times above these is noise
-_AGREEING = 0.75  # of the turns must favour a change; one lucky turn then decides nothing
-_TURNS = (5, 15)  # the fewest, and the most that are worth their time
+# Standard deviations by which more than half of the turns must favour a change, so that luck seldom
+# decides: for a part, and for a whole call, which has the last word.
+_PART_LEAD, _WHOLE_LEAD = 1.3, 2.0
+_TURNS = (5, 41)  # the fewest, and the most that are worth their time
 _TURN_SECONDS = 0.004  # shorter calls are repeated, so that the clock's grain does not show
-_TRIAL_SHARE = 1 / 25  # of the budget, for the turns of one trial
+_TRIAL_SHARE, _LAST_SHARE = 1 / 40, 1 / 10  # of the budget, for the turns of a trial and at the end
 _HOPELESS = 2  # times slower in every part, after which further turns would change nothing
 _MEMORY = (1.5, 4 << 20)  # times the model's bytes, and so many more, that a schedule may take
 # The shares of the budget by which the search leaves whole groups, and then tiles. A change to
@@ -69,9 +72,9 @@ class _Verdict(NamedTuple):
 
     def gains(self, part: str) -> bool:
         ratios = self.ratios.get(part, [])
-        if len(ratios) < _TURNS[0] or sum(x < 1 for x in ratios) < _AGREEING * len(ratios):
-            return False
-        return statistics.median(ratios) < (_WHOLE_GAIN if part == _WHOLE else _PART_GAIN)
+        lead, gain = (_WHOLE_LEAD, _WHOLE_GAIN) if part == _WHOLE else (_PART_LEAD, _PART_GAIN)
+        ahead = 2 * sum(x < 1 for x in ratios) - len(ratios) >= lead * math.sqrt(len(ratios))
+        return len(ratios) >= _TURNS[0] and ahead and statistics.median(ratios) < gain
 
 
 def search(
@@ -99,9 +102,9 @@ class _Search:
 
     def has_time(self, share: float) -> bool:
         """For one more trial and its winners' compilation, and then for the last comparison."""
-        turns = max(2 * _TURNS[0] * self.seconds[_WHOLE], _TRIAL_SHARE * self.budget)
-        spent, trial = time.perf_counter() - self.start, 2 * self.compiling + turns
-        return spent < share * self.budget and spent + 2 * trial < self.budget
+        fewest, spent = 2 * (_TURNS[0] + 1) * self.seconds[_WHOLE], time.perf_counter() - self.start
+        turns = sum(max(fewest, part * self.budget) for part in (_TRIAL_SHARE, _LAST_SHARE))
+        return spent < share * self.budget and spent + turns + 4 * self.compiling < self.budget
 
     def trials(self) -> Iterator[None]:
         plans = [
@@ -120,7 +123,7 @@ class _Search:
         """The best, if it also wins without clocks, in turns that had no part in choosing it."""
         if self.best is not self.model:
             pair = [(x, x.compile(False)) for x in (self.model, self.best)]
-            if self._compare(pair, [_WHOLE]).gains(_WHOLE):
+            if self._compare(pair, [_WHOLE], _LAST_SHARE).gains(_WHOLE):
                 return self.best
         return self.model
 
@@ -185,11 +188,16 @@ class _Search:
             self.best = challenger if winners == changes else self._changed(winners)
             self.seconds = _times(self.best, self.best.timer, 1)
 
-    def _compare(self, pair: Sequence[tuple[Candidate, Timer]], parts: Sequence[str]) -> _Verdict:
+    def _compare(
+        self,
+        pair: Sequence[tuple[Candidate, Timer]],
+        parts: Sequence[str],
+        share: float = _TRIAL_SHARE,
+    ) -> _Verdict:
         """The second against the first."""
         whole, (fewest, most) = self.seconds[_WHOLE], _TURNS
         calls = max(1, round(_TURN_SECONDS / whole))
-        turns = round(_TRIAL_SHARE * self.budget / (2 * calls * whole))
+        turns = round(share * self.budget / (2 * calls * whole))
         pair[1][1]()
         ratios: dict[str, list[float]] = defaultdict(list)
         for turn in range(max(min(turns, most), fewest)):

@@ -98,7 +98,8 @@ def recompute(groups: Sequence[Group], chooser: Chooser) -> None:
     """Give each group its own copies of the stages that make the chosen buffers."""
     if len(groups) == 1:
         return
-    question = RecomputeQuestion(groups)
+    # The question outlives later changes to the groups.
+    question = RecomputeQuestion([Group(group.rows, [*group.members]) for group in groups])
     chosen = {question.buffers[n] for n in chooser.ask(question).buffers}
     if not chosen:
         return
