@@ -30,17 +30,18 @@ def turns(
         next(stream).tofile(folder / "batch.bf")
     bare = networks.trainer("threats", hidden=options.hidden)
     batch, marks = networks.batch("threats", folder / "batch.bf"), []
+    last = (options.rounds + 1) * options.batches  # the first turns compile
 
-    def bare_turn(_: chess.Superbatch) -> None:
-        start = time.perf_counter()
-        for _ in range(options.batches):
-            bare.step(batch)
-        marks.append((start, time.perf_counter()))
+    def rate(at: chess.schedules.Moment) -> float:
+        """The schedule is asked before every batch, so the bare step takes its turns here."""
+        if 0 < at.batch <= last and at.batch % options.batches == 0:
+            start = time.perf_counter()
+            for _ in range(options.batches):
+                bare.step(batch)
+            marks.append((start, time.perf_counter()))
+        return 1e-3
 
-    count = options.rounds + 1  # the first compiles
-    recipe = chess.Recipe(
-        superbatches=count, batches=options.batches, save_every=count, after_superbatch=bare_turn
-    )
+    recipe = chess.Recipe(superbatches=1, batches=last + 2, lr=rate)
     chess.train(chess.standard_network("threats", options.hidden), data, folder, recipe, quiet=True)
     return [tuple(x) for x in np.diff(np.ravel(marks)[1:]).reshape(-1, 2)]
 

@@ -120,3 +120,15 @@ def test_the_file_is_not_mistaken_for_a_plain_network(tmp_path):
 def test_designs_that_the_engine_cannot_load_are_refused(options, message):
     with pytest.raises(chess.ChessError, match=message):
         chess.standard_network("threats", **options)
+
+
+def test_a_resumed_run_ends_with_the_same_bytes_even_with_more_slots(records, tmp_path):
+    def train(out, superbatches, **options):
+        recipe = chess.Recipe(superbatches=superbatches, batches=2, batch_size=64)
+        network = chess.standard_network("threats", 4, **options)
+        return chess.train(network, records, tmp_path / out, recipe, resume=True, quiet=True)
+
+    whole = train("whole", 2).checkpoint
+    train("parts", 1)
+    resumed = train("parts", 2, slots=256).checkpoint
+    assert (whole / "quantised.bin").read_bytes() == (resumed / "quantised.bin").read_bytes()

@@ -46,8 +46,8 @@ def overridden(recipe: chess.Recipe, settings: Mapping[str, Any]) -> chess.Recip
     given = {field.name: settings[field.name] for field in fields(recipe) if field.name in settings}
     lost = given.keys() & {field.name for field in fields(chess.Stage)} - {"superbatches", "data"}
     cleared: dict[str, Any] = dict.fromkeys(lost)
-    stages = [replace(stage, **cleared) for stage in recipe.stages]
-    return replace(recipe, **{"stages": stages} | given)
+    given.setdefault("stages", [replace(stage, **cleared) for stage in recipe.stages])
+    return replace(recipe, **given)
 
 
 def _defined(value: object, names: Mapping[str, Any]) -> bool:
