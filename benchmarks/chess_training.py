@@ -4,7 +4,8 @@
 
 Each file is joined to itself until it holds many shuffle buffers' worth of positions; the bundled
 sample stands in if none is given. The bare step trains `small` on one batch whose features are
-already in memory. The run reads, filters, shuffles and computes features as well.
+already in memory. The run reads, filters, shuffles and computes features as well. The step
+that computes its features from one batch of records shows how much of the difference is theirs.
 """
 
 from __future__ import annotations
@@ -42,7 +43,13 @@ def bare_step(records: np.ndarray) -> Callable[[], float]:
     return lambda: trainer.step(batch)
 
 
-def bare_speed(step: Callable[[], float], batches: int) -> float:
+def step_from_records(records: np.ndarray) -> Callable[[], float]:
+    model = chess.Model(chess.standard_network("small"))
+    batch = np.resize(records, BATCH)
+    return lambda: model.trainer.step(model.batch(batch))
+
+
+def speed(step: Callable[[], float], batches: int) -> float:
     step()
     start = time.perf_counter()
     for _ in range(batches):
@@ -80,16 +87,18 @@ def main() -> None:
             with path.open("ab") as file:
                 for _ in range(math.ceil(10 * chess.Recipe().buffer_size / len(records))):
                     file.write(data)
-            step = bare_step(records)
-            pairs = [
-                (training_speed(path, options.batches), bare_speed(step, options.batches))
+            steps = bare_step(records), step_from_records(records)
+            rounds = [
+                (training_speed(path, options.batches), *(speed(s, options.batches) for s in steps))
                 for _ in range(options.rounds)
             ]
-        run, bare = map(statistics.median, zip(*pairs, strict=True))
-        shares = sorted(ours / theirs for ours, theirs in pairs)
+        run, bare, _ = map(statistics.median, zip(*rounds, strict=True))
+        shares = sorted(ours / theirs for ours, theirs, _ in rounds)
+        unloaded = statistics.median(ours / theirs for _, theirs, ours in rounds)
         print(
             f"{name}: {run:,.0f} positions/s against {bare:,.0f} bare; keeps "
-            f"{statistics.median(shares):.0%} (from {shares[0]:.0%} to {shares[-1]:.0%})"
+            f"{statistics.median(shares):.0%} (from {shares[0]:.0%} to {shares[-1]:.0%}), "
+            f"and {unloaded:.0%} with features but no loading"
         )
 
 

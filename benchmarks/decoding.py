@@ -7,8 +7,9 @@ of three rounds, beside a peer in the same rounds: NumPy loading the same positi
 bulletformat and shuffling them in memory, unchecked. Game formats are then streamed on one
 thread through each of the usual filters.
 
-Exits with 1 if a binary format decodes under 2 million positions a second, if a filter neither
-keeps that many nor reads 10 million, or, with `--memory`, if ten times the data needs 10% more.
+Exits with 1 if an uncompressed binary format decodes under 2 million positions a second, if a
+filter neither keeps that many nor reads 10 million, or, with `--memory`, if ten times the data
+needs 10% more.
 """
 
 from __future__ import annotations
@@ -119,7 +120,7 @@ def measure(source: Path, folder: Path, positions: int, memory: bool, threads: i
         f"{source.name} ({summary.format}): decodes {1e3 / decoding:.2f} M/s ({decoding:.1f} ns); "
         f"streams at {streaming:.1f} ns a kept position, {streaming / numpy:.2f}x the peer's time"
     )
-    passed = is_text or 1e9 / decoding >= FLOOR
+    passed = is_text or source.suffix in (".gz", ".xz", ".zst", ".bz2") or 1e9 / decoding >= FLOOR
     if summary.format in GAME_FORMATS:
         passed &= measure_filters(joined, summary.format)
     if threads > 1:

@@ -64,6 +64,13 @@ def test_damage_is_named_and_what_precedes_it_is_kept(sample, write, kind, damag
     assert skipping.counts.bad["the compressed data is cut or damaged"] == 1
 
 
+def test_the_length_is_estimated_from_the_start(sample, write, monkeypatch):
+    monkeypatch.setattr(packed, "PROBE", 1 << 18)
+    reader = Dataset(write(KINDS["gzip"](sample.training.tobytes())))._readers[0]
+    assert reader.size == packed.UNKNOWN
+    assert reader.length == pytest.approx(sample.training.nbytes, rel=0.05)
+
+
 def test_streams_resume_and_unpack_once(encoded, sample, write, monkeypatch):
     files = [
         write(KINDS["gzip"](encoded("binpack") * 100), "a"),

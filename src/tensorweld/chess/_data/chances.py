@@ -55,7 +55,7 @@ def result_by_ply(positions: Positions) -> Array:
 
 
 def _chance_of(result: Array, score: Array, centre: Array, spread: Array) -> Array:
-    win, loss = (0.5 + 0.5 * np.tanh((x - centre) / spread / 2) for x in (score, -score))
+    win, loss = (1 / (1 + np.exp((centre - x) / spread)) for x in (score, -score))
     result = np.ascontiguousarray(result)
     draw = np.maximum(1 - win - loss, 0)
     chance: Array = loss * (result == 0) + draw * (result == 1) + win * (result == 2)

@@ -73,12 +73,13 @@ class Packed:
         self.size, self._reached, self.head = UNKNOWN, 0, b""
         self.fault: str | None = None
         self._begin_afresh()
-        used = 1
+        made, spent = 0, 1  # what has come out, and the stored bytes that it came from
         for block, used in self._blocks():
             self.head += block[: HEAD + 1 - len(self.head)]
-            if len(self.head) > HEAD and (used > PROBE or self._reached > 256 * PROBE):
+            if made > HEAD and (used > max(spent, PROBE) or made > 256 * PROBE):
                 break
-        self.length = self._reached * stored_size // used if self.size == UNKNOWN else self.size
+            made, spent = made + len(block), used
+        self.length = made * stored_size // spent if self.size == UNKNOWN else self.size
         """About how many bytes it holds."""
 
     def __getstate__(self) -> dict[str, Any]:
