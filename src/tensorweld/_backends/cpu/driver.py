@@ -115,7 +115,8 @@ class Driver:
             for n, x in zip(code.pointers, buffers, strict=True)
         )
         settings = pointers, code.arguments, region.tiling.owning, round_length
-        fields = name, self._layout.clock(self._clocks[kernel]), *map(self._entry, buffers)
+        clock = self._layout.clock(self._clocks[kernel])
+        fields: list[Word] = [name, clock, *map(self._entry, buffers)]
         return _record(self._function(self._walkers.call, *settings), fields)
 
     def _entry(self, buffer: Buffer) -> int:
