@@ -110,6 +110,18 @@ def test_many_threads_own_the_rows_or_the_columns_of_a_large_table(width, how):
     np.testing.assert_array_equal(found, expected[:-1])
 
 
+@pytest.mark.parametrize("threads", [2, 8])
+@pytest.mark.parametrize("name", ["max", "min", "prod", "sum"])
+def test_a_scatter_into_another_kind_of_sum_over_the_same_rows(name, threads):
+    random = np.random.default_rng(0)
+    x = random.choice(np.float32([-1, 1]), (20_000, 8))
+    ids, values = random.integers(0, 8, 20_000), random.integers(1, 4, 20_000).astype(np.float32)
+    expected = getattr(x, name)(0)
+    np.add.at(expected, ids, values)
+    run = tw.jit(lambda x, *rest: tw.scatter_add(getattr(x, name)(0), *rest), threads=threads)
+    np.testing.assert_array_equal(run(x, ids, values), expected)
+
+
 def test_the_same_thread_count_gives_the_same_bits():
     graph, inputs = network(128, threads=3), batch(2000)
     first = graph.gradients(inputs)

@@ -57,6 +57,7 @@ class Stage:
     stores: tuple[Store, ...]
     after: tuple[Buffer, ...] = ()  # must be complete first, although they are not read
     in_order: bool = False  # each sum must add term after term, to repeat another stage's bits
+    last: bool = False  # it overwrites an input, after which a call can no longer be stopped
 
     @cached_property
     def items(self) -> list[Item]:

@@ -119,7 +119,7 @@ def form_groups(stages: Sequence[Stage], chooser: Chooser) -> list[Group]:
     def place(stage: Stage, ties: Sequence[Conflict], row: Var | None, apart: bool) -> None:
         rows[stage], sites[stage], gaps[stage] = row, chooser.trail[-1], {}
         for tie in ties:
-            gap = 1 if apart or not _same_tile(tie, rows[tie.stage], row) else 0
+            gap = 1 if apart or stage.last or not _same_tile(tie, rows[tie.stage], row) else 0
             gaps[stage][tie.stage] = max(gap, gaps[stage].get(tie.stage, 0))
         history.add(stage)
 
@@ -187,7 +187,7 @@ def _same_tile(tie: Conflict, first: Var | None, second: Var | None) -> bool:
         isinstance(x, Store) and not x.owned_along(row)
         for x, row in ((earlier, first), (later, second))
     ]
-    if all(shared):  # both add to the task's own copy
-        return True
+    if all(shared):  # both add to the task's own copy, which can be of one kind of sum only
+        return len({x.combine for x in (earlier, later) if isinstance(x, Store)}) == 1
     dimension = row_dimension(earlier, first)
     return dimension is not None and dimension == row_dimension(later, second)
