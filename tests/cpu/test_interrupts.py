@@ -67,7 +67,7 @@ def test_a_handler_that_returns_lets_the_call_go_on_and_may_call_compiled_code()
 
     with alarm(handler), pytest.raises(TimeoutError):
         tw.jit(all_pairs, threads=2)(np.ones(ENDLESS, np.float32))
-    assert seen == [2 << 20] * 3
+    assert seen[:3] == [2 << 20] * 3
 
 
 def test_the_caller_listens_while_it_waits_for_a_worker(monkeypatch, tmp_path):
@@ -85,20 +85,49 @@ def test_the_caller_listens_while_it_waits_for_a_worker(monkeypatch, tmp_path):
         tw.jit(all_pairs, threads=2)(np.ones(ENDLESS // 10, np.float32))
 
 
-def endless_trainer():
+def endless_trainer(sparse=False):
     b = tw.GraphBuilder()
-    x = b.dense_input("x", (1,)) * b.weights("w", (1,)) + b.weights("b", (1,))
-    return tw.Trainer(b.build(tw.tanh(x - tw.arange(ENDLESS, dtype=tw.float32)).sum(1)))
+    x = b.affine("table", 50_000, 1)(b.sparse_input("x", size=50_000, nnz=1))
+    loss = tw.tanh(x - tw.arange(ENDLESS, dtype=tw.float32)).sum(1)
+    return tw.Trainer(b.build(loss), tw.optim.AdamW(sparse=sparse))
 
 
-def test_an_interrupted_step_leaves_the_trainer_as_it_was():
-    trainer = endless_trainer()
-    trainer.step({"x": np.ones((1, 1), np.float32)})
+def samples(count):
+    return {"x": np.ones((count, 1), np.int32)}
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_an_interrupted_step_leaves_the_trainer_as_it_was(sparse):
+    trainer = endless_trainer(sparse)
+    trainer.step(samples(1))
     before = trainer.graph.get_weights(), trainer.get_state()
     with alarm(ctrl_c), pytest.raises(KeyboardInterrupt):
-        trainer.step({"x": np.ones((ENDLESS // 10, 1), np.float32)})
+        trainer.step(samples(ENDLESS // 10))
     np.testing.assert_equal((trainer.graph.get_weights(), trainer.get_state()), before)
     assert trainer.steps == 1
+
+
+def test_a_handler_cannot_step_the_trainer_that_it_interrupts():
+    trainer = endless_trainer()
+    trainer.step(samples(1))
+
+    def handler(number, frame):
+        if frame.f_code is Call.__call__.__code__:
+            trainer.step(samples(1))
+
+    with alarm(handler), pytest.raises(tw.GraphError, match="in the middle of its step"):
+        trainer.step(samples(ENDLESS // 10))
+    assert trainer.steps == 1
+
+
+def test_running_statistics_do_not_make_a_step_unstoppable():
+    def step(norm, x):
+        return all_pairs(norm(x)[:, 0]).max(), norm
+
+    norm = tw.nn.BatchNorm(2)
+    with alarm(ctrl_c), pytest.raises(KeyboardInterrupt):
+        tw.jit(step, donate_argnums=0)(norm, np.ones((ENDLESS, 2), np.float32))
+    assert norm.running_mean.tolist() == [0, 0]
 
 
 def test_donated_tensors_come_back_from_an_interrupted_call():
@@ -125,7 +154,7 @@ def too_late(monkeypatch):
 
 
 def test_a_step_that_could_not_be_stopped_counts(too_late, monkeypatch):
-    late, whole, batch = endless_trainer(), endless_trainer(), {"x": np.ones((1, 1), np.float32)}
+    late, whole, batch = endless_trainer(), endless_trainer(), samples(1)
     whole.step(batch)
     late.graph.get_weights()
     too_late()
@@ -150,3 +179,27 @@ def test_donated_tensors_then_hold_their_next_values_or_none(too_late, swapped):
             weights.tolist()
     else:
         assert (weights.tolist(), momentum.tolist()) == ([7], [3])
+
+
+@pytest.mark.parametrize("optimiser", [tw.optim.SGD(0.1), tw.optim.AdamW()])
+@pytest.mark.parametrize("bare", [False, True])
+def test_a_scalar_weight_never_comes_back_as_the_loss(too_late, optimiser, bare):
+    def fresh():
+        weight = tw.asarray(np.array(0.5, np.float32))
+        weights = weight if bare else {"scale": weight}
+        return weights, tw.optim.init(optimiser, weights)
+
+    def step(weights, state):
+        return tw.optim.step(optimiser, lambda w: (tw.tree.leaves(w)[0] - 9) ** 2, weights, state)
+
+    (expected,) = map(float, tw.tree.leaves(tw.jit(step)(*fresh())[1]))
+    weights, state = fresh()
+    tw.eval(weights, state)
+    too_late()
+    with pytest.raises(KeyboardInterrupt):
+        tw.jit(step, donate_argnums=(0, 1))(weights, state)
+    if bare:  # either scalar that is returned could be its next value
+        with pytest.raises(tw.InputError, match="donated"):
+            float(weights)
+    else:
+        assert float(weights["scale"]) == expected

@@ -69,7 +69,8 @@ def test_a_donated_table_is_never_visited_whole():
 
     plan = step.plan(model, optim.init(optimiser, model), BATCHES[0])
     assert plan.scratch_bytes + plan.workspace_bytes < model[0].weight.size
-    assert not [k for k in plan.kernels if k.name == "copy" or k.operations > 20_000 * 8]
+    assert not [k for k in plan.kernels if k.operations > 20_000 * 8]
+    assert sum(k.traffic for k in plan.kernels if k.name == "copy") <= 8  # the count of steps
 
 
 def test_a_table_that_is_also_used_whole_is_updated_whole_or_refused():

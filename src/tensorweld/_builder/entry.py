@@ -23,7 +23,7 @@ class Entry:
     """`outputs` as a function of a batch and of the arrays in `held`.
 
     `updates` gives some held nodes their next values, which each call writes over the old ones.
-    `rules` names the rewrites that have already been made. `expendable` is as for `Executable`.
+    `rules` names the rewrites that have already been made. The rest is as for `Executable`.
     """
 
     def __init__(
@@ -35,6 +35,7 @@ class Entry:
         updates: Mapping[Node, Node] | None = None,
         rules: Sequence[str] = (),
         expendable: bool = False,
+        scribbled: Sequence[Node] = (),
     ) -> None:
         updates = updates or {}
         roots = [*outputs.values(), *updates.values()]
@@ -48,7 +49,8 @@ class Entry:
         donations = {len(outputs) + n: places[node] for n, node in enumerate(updates)}
         self._names = [*outputs, *(f"new {node.op.label().split(' ', 1)[1]}" for node in updates)]
         self._output_count = len(outputs)
-        self._executable = Executable(parameters, roots, options, donations, expendable)
+        spare = [places[node] for node in scribbled]
+        self._executable = Executable(parameters, roots, options, donations, expendable, spare)
 
     def __call__(self, batch: Batch, allow_empty: bool = False) -> list[Array]:
         arrays, size = read_batch(batch, self._inputs, self._needed)

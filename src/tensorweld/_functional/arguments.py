@@ -134,17 +134,19 @@ class Convention:
         count = sum(isinstance(key, int) for key, _ in parts)
         axes: list[Any] = []
         donated: list[bool] = []
+        roots: list[str] = []
         for key, part in parts:
             if not isinstance(part, trees.Static):
                 keys = [key, key - count] if isinstance(key, int) else [key]
                 named = next((self.dynamic[k] for k in keys if k in self.dynamic), None)
                 axes += trees.spread(named, part, _names_axes, f"{subject}: dynamic_axes")
                 donated += [not self.donated.isdisjoint(keys)] * trees.count(part)
+                roots += [self.signature.title(key)] * trees.count(part)
         sizes = _Sizes(subject)
-        leaves = zip(self.titles(parts), forms, axes, donated, strict=True)
+        leaves = zip(self.titles(parts), forms, axes, donated, roots, strict=True)
         arguments = tuple(
-            Argument(title, Type(dtype, sizes.symbolic(title, shape, named)), weak, given)
-            for title, ((dtype, shape), _, weak), named, given in leaves
+            Argument(title, Type(dtype, sizes.symbolic(title, shape, named)), weak, given, root)
+            for title, ((dtype, shape), _, weak), named, given, root in leaves
         )
         return arguments, sizes.found
 

@@ -6,7 +6,7 @@ node or to its array. So reference counts tell whether a donated tensor was the 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from sys import getrefcount
 from typing import Any, NoReturn, TypeVar
 
@@ -72,23 +72,23 @@ def run_donating(
     donated: Sequence[int],
     overwritten: Sequence[int],
     recipient: str,
-    is_update: Callable[[], bool],
+    updated: Container[int],
 ) -> _T:
     """Call `run`, which writes over some of `arrays`. A refused call takes nothing away.
 
     Nor does an interrupted one, whose results are lost. If it came too late to stop `run`, the
-    tensors hold what was written over them, provided that this `is_update` of each.
+    tensors that were `updated` hold their next values, and other overwritten ones stay donated.
     """
     taken: dict[int, tuple[Any, type, Node]] = {}
     begun = BEGUN[0]
-    for i in donated:
-        leaf = leaves[i]
-        # A weak tensor stands for a Python number, and a tensor given twice is already Donated.
-        if isinstance(leaf, Tensor) and type(leaf) is not Donated and not leaf._weak:
-            taken[i] = leaf, type(leaf), leaf._node
-            del leaf._node
-            leaf._recipient, leaf.__class__ = recipient, Donated  # type: ignore[attr-defined]
     try:
+        for i in donated:
+            leaf = leaves[i]
+            # A weak tensor stands for a Python number, and a tensor given twice is already Donated.
+            if isinstance(leaf, Tensor) and type(leaf) is not Donated and not leaf._weak:
+                taken[i] = leaf, type(leaf), leaf._node
+                del leaf._node
+                leaf._recipient, leaf.__class__ = recipient, Donated  # type: ignore[attr-defined]
         for i in overwritten:
             if i not in taken or _references(taken[i][2], arrays[i]) not in _UNSHARED:
                 arrays[i] = duplicate(arrays[i])
@@ -96,11 +96,11 @@ def run_donating(
     except BaseException as error:
         # Our own errors come before anything is written.
         late = begun_since(begun) and not isinstance(error, TensorweldError)
-        if not late or is_update():
-            renewed = set(overwritten) if late else set()
-            for i, (tensor, kind, node) in taken.items():
-                if i in renewed:
-                    node = stored_as(node.type, node.device, placed(arrays[i], node.device))
+        changed = set(overwritten) if late else set()
+        for i, (tensor, kind, node) in taken.items():
+            if i in changed:
+                node = stored_as(node.type, node.device, placed(arrays[i], node.device))
+            if i not in changed or i in updated:
                 tensor.__class__ = kind
                 tensor._node = node
         raise

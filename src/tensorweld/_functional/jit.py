@@ -49,7 +49,7 @@ class _Site(NamedTuple):
     layout: trees.Layout
     donated: list[int]
     overwritten: tuple[int, ...]
-    is_update: Callable[[], bool]
+    updated: frozenset[int]
 
     def call(self, arrays: list[Array]) -> Any:
         values = self.run(arrays)
@@ -118,7 +118,7 @@ class Jitted:
             return site.call(arrays)
         op = array = None  # type: ignore[assignment]  # these references would count as owners
         return run_donating(
-            site.call, leaves, arrays, site.donated, site.overwritten, self._title, site.is_update
+            site.call, leaves, arrays, site.donated, site.overwritten, self._title, site.updated
         )
 
     def plan(self, /, *args: Any, **kwargs: Any) -> Plan:
@@ -207,7 +207,7 @@ class Jitted:
             staged.layout,
             [position for position, x in enumerate(arguments) if x.donated],
             staged.overwritten,
-            staged.is_update,
+            staged.updated,
         )
         if len(self._sites) >= _MOST_SITES:
             self._sites.clear()

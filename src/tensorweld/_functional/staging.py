@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from tensorweld._core.errors import DeviceError
 from tensorweld._functional import trees
 from tensorweld._functional.boundary import Flat
+from tensorweld._functional.pairing import Leaf, pair
 from tensorweld._graph import walk
 from tensorweld._graph.node import CLOCK, Node, Type
 from tensorweld._ops import View, data
@@ -26,6 +27,7 @@ class Argument(NamedTuple):
     type: Type
     weak: bool
     donated: bool
+    root: str  # the title of the whole argument
 
 
 @dataclass(frozen=True)
@@ -36,20 +38,8 @@ class Staged:
     weak: list[bool]
     devices: list[str | None]
     overwritten: tuple[int, ...]  # the leaves whose arrays receive results
+    updated: frozenset[int]  # and those of them whose result is their next value
     rules: list[str]  # those that fired before differentiation
-
-    def is_update(self) -> bool:
-        """Whether each result overwrites the argument of which it is the next value.
-
-        Results and arguments are paired by type and order. A next value is told by its old one
-        being the nearest donated argument in its making, as in `weight - rate * momentum`.
-        """
-        program, outputs = self.executable.program, self.executable.written
-        nearest = {program.inputs[i]: (0, i) for i in self.overwritten}
-        for node in walk.ordered(outputs):
-            if found := [nearest[x] for x in node.inputs if x in nearest and x.shape == node.shape]:
-                nearest[node] = min(found)[0] + 1, min(found)[1]
-        return all(nearest.get(outputs[j], (0, None))[1] == i for j, i in program.donations)
 
 
 def stage(
@@ -76,7 +66,12 @@ def stage(
     nodes = _with_closures_evaluated(outputs.nodes, start)
     devices = [device if forced else y.device or device for y in nodes]
     options = replace(options, device=device or next(filter(None, devices), options.device))
-    donations = _pairs(nodes, [i for i, x in enumerate(arguments) if x.donated], inputs)
+    leaves = [
+        Leaf(i, inputs[i], x.root, x.title.removeprefix(x.root))
+        for i, x in enumerate(arguments)
+        if x.donated
+    ]
+    donations, updated = pair(nodes, outputs.titles, leaves)
     return Staged(
         Executable(inputs, nodes, options, donations),
         outputs.layout,
@@ -84,6 +79,7 @@ def stage(
         outputs.weak,
         devices,
         tuple(donations.values()),
+        updated,
         trace.rules,
     )
 
@@ -106,18 +102,3 @@ def _with_closures_evaluated(outputs: Sequence[Node], start: int) -> list[Node]:
     arrays = settle([Lazy(x) for x in captured])
     stored = {x: data(array, x.device) for x, array in zip(captured, arrays, strict=True)}
     return walk.replace(outputs, stored)
-
-
-def _pairs(
-    outputs: Sequence[Node], donated: Sequence[int], inputs: Sequence[Node]
-) -> dict[int, int]:
-    """Which donated input each output overwrites. State usually comes out as it went in."""
-    unchanged = {inputs[i]: i for i in donated}
-    pairs = {j: unchanged.pop(y) for j, y in enumerate(outputs) if y in unchanged}
-    spare: dict[Type, list[int]] = {}
-    for x, i in reversed(unchanged.items()):
-        spare.setdefault(x.type, []).append(i)
-    for j, y in enumerate(outputs):
-        if j not in pairs and spare.get(y.type):
-            pairs[j] = spare[y.type].pop()
-    return pairs

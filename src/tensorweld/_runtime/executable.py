@@ -57,7 +57,8 @@ class Executable:
     """`outputs` as a function of `parameters`. It is compiled when first called.
 
     `donations` maps an output's position to that of the parameter whose array it overwrites.
-    If those arrays are `expendable`, a call that fails may have overwritten them too.
+    If those arrays are `expendable`, a call that fails may have overwritten them too. So may
+    one that is interrupted, if they are among the `scribbled`.
     """
 
     def __init__(
@@ -67,6 +68,7 @@ class Executable:
         options: Options,
         donations: Mapping[int, int] | None = None,
         expendable: bool = False,
+        scribbled: Sequence[int] = (),
     ) -> None:
         self.written, self.options = tuple(outputs), options
         self.rules: list[str] = []
@@ -86,6 +88,7 @@ class Executable:
             tuple(outputs),
             tuple((donations or {}).items()),
             expendable=expendable,
+            scribbled=tuple(scribbled),
         )
         self._requirements = {
             requirement

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from tensorweld._core.index import ravel
+from tensorweld._core.index import bounds, ravel
 from tensorweld._stages.expression import Buffer, Load
 from tensorweld._stages.stage import (
     Relocation,
@@ -18,6 +18,8 @@ from tensorweld._stages.stage import (
     may_overlap,
     same_offset,
 )
+
+_SMALL_BYTES = 32 << 10  # stay in the first cache, so it costs nothing to store them later
 
 
 def donate(
@@ -35,10 +37,13 @@ def donate(
     checkers = {stage for buffer in checks for stage in users[buffer]}
     places: dict[Buffer, Relocation] = {}
     copies, overwritten = [], set()
+    before_sums = _before_sums(stages, followers)
     for output, donated in pairs:
         writers = [x for x in users[output] if any(s.buffer is output for s in x.stores)]
         waits = {writer: _readers(writer, output, donated, users[donated]) for writer in writers}
-        if _order_after({w: before | checkers for w, before in waits.items()}, followers):
+        # Such as a running mean. In place, it would make the whole rest of a step unstoppable.
+        early = _is_small(donated) and not before_sums.isdisjoint(writers)
+        if not early and _order_after({w: x | checkers for w, x in waits.items()}, followers):
             places[output] = same_offset(donated)
         else:
             spare = replace(output, role="scratch")
@@ -52,8 +57,23 @@ def donate(
         stage = stage.moved(places)
         if stores := tuple(store for store in stage.stores if not _copies_itself(store)):
             waits_for = tuple(checks) if any(s.buffer in overwritten for s in stores) else ()
-            result.append(replace(stage, stores=stores, after=waits_for))
+            last = not (stage.reductions or overwritten.isdisjoint(stage.written))
+            last = last and all(map(_is_small, stage.buffers))
+            result.append(replace(stage, stores=stores, after=waits_for, last=last))
     return result
+
+
+def _is_small(buffer: Buffer) -> bool:
+    return bounds(buffer.bytes)[1] <= _SMALL_BYTES
+
+
+def _before_sums(stages: Sequence[Stage], followers: dict[Stage, set[Stage]]) -> set[Stage]:
+    """The stages for which a reduction waits."""
+    found: set[Stage] = set()
+    for stage in reversed(stages):
+        if any(later.reductions or later in found for later in followers[stage]):
+            found.add(stage)
+    return found
 
 
 def _copies_itself(store: Store) -> bool:

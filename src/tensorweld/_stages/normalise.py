@@ -69,7 +69,11 @@ class NormalProgram(Program):
                 numbers[node] = len(self.inputs) + len(numbers)
                 detail = node.op.bits if isinstance(node.op, ops.Constant) else node.op.label()
                 parts.append((detail, node.type, [numbers[x] for x in node.inputs]))
-        parts += [[numbers[x] for x in self.roots], [(x.name, x.high) for x in self.symbols]]
+        parts += [
+            self.scribbled,
+            [numbers[x] for x in self.roots],
+            [(x.name, x.high) for x in self.symbols],
+        ]
         parts += [(check.span, check.total) for check in self.checks]
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
@@ -109,6 +113,7 @@ def normalise(program: Program) -> NormalProgram:
         program.donations,
         tuple(checks.values()),
         expendable=program.expendable,
+        scribbled=program.scribbled,
     )
 
 

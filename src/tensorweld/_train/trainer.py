@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import threading
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -83,6 +84,8 @@ class Trainer:
         self._scalars: dict[tuple[Optimiser, DType], _Scalars] = {}
         self._held: dict[Node, Array] = {}
         self._updates: dict[Node, Node] = {}
+        self._row_owners: list[Node] = []
+        self._stepping: int | None = None  # the thread that is inside a step
         weights = {name: graph._weights[name] for name in gradients}
         parts = {name: self._part(weight, gradients[name]) for name, weight in weights.items()}
         states = {name: self._state(weight) for name, weight in weights.items()}
@@ -193,11 +196,14 @@ class Trainer:
     def _counted_step(self, batch: Batch) -> list[Array]:
         steps, begun = self.steps, BEGUN[0]
         try:
+            self._stepping = threading.get_ident()
             results = self._step(batch)
             self.steps = steps + 1
         except BaseException as error:  # such as Ctrl-C, which may come after the update
             self.steps = steps + (begun_since(begun) and not isinstance(error, TensorweldError))
             raise
+        finally:
+            self._stepping = None
         return results
 
     def _follow_first_rank(self, exchange: Exchange) -> None:
@@ -205,6 +211,8 @@ class Trainer:
         self.steps = self.ranks.on_first(lambda: self.steps)
 
     def _prepare(self, lr: float | None) -> float:
+        if self._stepping == threading.get_ident():
+            raise GraphError("a signal's handler cannot use a trainer in the middle of its step")
         lr = self.lr if lr is None else lr
         checked_rate(lr)
         for scalars in self._scalars.values():
@@ -221,7 +229,8 @@ class Trainer:
         if self._exchange:  # the optimiser alone, which must give every rank the same bits
             return Entry({}, held, {}, replace(graph._options, tune=False), self._updates)
         loss, _, rules = graph._derivative
-        return Entry(graph._inputs, held, {"loss": loss}, graph._options, self._updates, rules)
+        given = graph._inputs, held, {"loss": loss}, graph._options, self._updates, rules
+        return Entry(*given, scribbled=self._row_owners)
 
     def _hold(self, title: str, shape: tuple[int, ...], dtype: DType) -> Node:
         node = ops.parameter(title, Type(dtype, shape))
@@ -238,6 +247,7 @@ class Trainer:
         if not lookups:
             return Gradient(gradient)
         owners = self._hold(f"row owners of {weight.name}", weight.shape[:1], dtypes.int32)
+        self._row_owners.append(owners)
         ids, rows, self._updates[owners] = touched_rows(lookups, owners)
         return Gradient(rows, ids)
 
