@@ -188,5 +188,29 @@ def test_train_takes_weights_presets_and_loader_threads(run, tmp_path, monkeypat
     assert data._sieve.filters["text"] == replace(chess.FILTERS["nnue-pytorch"], **own)
     staged = recipe.stages[0].data
     assert (staged.weights, staged._sieve.filters["binpack"]) == (None, chess.Filter(**own))
-    assert "a weight for each of the 1 files" in run("train run.toml good.txt")[2]
+    assert "a weight for each of the 1 files" in run("train good.txt" + " --data-weights 1" * 2)[2]
     assert "from 1 to 256" in run("train good.txt --loader-threads 0")[2]
+
+
+@pytest.mark.parametrize(
+    ("written", "given", "weights"),
+    [
+        ("data = ['good.txt', 'bad.txt']", "bad.txt good.txt", [None, None]),
+        ("data = ['good.txt', 'bad.txt']", "good.txt bad.txt", [(3, 1), (1, 2)]),
+        ("data = ['good.txt', 'bad.txt']", "good.txt --data-weights 5", [(5,), (5,)]),
+        ("", "bad.txt good.txt", [(3, 1), (1, 2)]),
+    ],
+)
+def test_weights_go_with_their_files(run, tmp_path, monkeypatch, written, given, weights):
+    calls = []
+    monkeypatch.setattr(chess, "train", lambda *given, **named: calls.append(given))
+    (tmp_path / "run.toml").write_text(
+        f"{written}\ndata_weights = [3, 1]\n"
+        "[[stage]]\nsuperbatches = 1\ndata_weights = [1, 2]\nfilter_preset = 'pawnocchio'\n"
+        "[[stage]]\nsuperbatches = 1\ndata = 'good.txt'\ndata_weights = [7]\n"
+    )
+    assert run(f"train run.toml {given} --no-filter")[0] == 0
+    _, data, _, recipe = calls[0]
+    first, second = (stage.data or data for stage in recipe.stages)
+    assert [data.weights, first.weights, second.weights] == [*weights, (7,)]
+    assert first._sieve.filters["text"] == chess.Filter()

@@ -81,7 +81,9 @@ def _read(
     path: Path, keys: Mapping[str, Any], kind: str | None, flags: Mapping[str, Any]
 ) -> dict[str, Any]:
     folder, forced = path.parent, {"kind": kind} if kind else {}
-    settings = _with_one_tune(_section(_parsed(path), keys, folder)) | dict(flags)
+    written = _with_one_tune(_section(_parsed(path), keys, folder))
+    displaced = _displaced(written, flags)
+    settings = {name: written[name] for name in written if name not in displaced} | dict(flags)
     common = settings.get("optimiser", {})
     if common or forced:
         settings["optimiser"] = _optimiser(common | forced, folder)
@@ -101,7 +103,7 @@ def _read(
             raise ChessError(f"stage {number}: {error}") from None
         # Data on the command line is the run's, for the stages that name none.
         kept = ("data", "superbatches", *(["data_weights"] if "data" in own else []))
-        stages[number - 1] = {n: own[n] for n in own if n in kept or n not in flags}
+        stages[number - 1] = {n: own[n] for n in own if n in kept or n not in displaced}
     total = sum(stage["superbatches"] for stage in stages)
     if stages and settings.get("superbatches", total) != total:
         raise ChessError(
@@ -109,6 +111,15 @@ def _read(
             "give each stage its length, and the run none"
         )
     return settings
+
+
+def _displaced(written: Mapping[str, Any], flags: Mapping[str, Any]) -> set[str]:
+    """The keys of the file that the flags override, or leave without a meaning."""
+    keys, bases = set(flags), {"no_filter", "filter_preset"}
+    files = [[os.path.realpath(path) for path in x.get("data", ())] for x in (written, flags)]
+    if all(files) and files[0] != files[1]:  # weights belong to their files
+        keys.add("data_weights")
+    return keys | bases if keys & bases else keys
 
 
 def _with_one_tune(settings: dict[str, Any]) -> dict[str, Any]:
