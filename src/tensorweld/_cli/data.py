@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from .filtering import Preset, filters
 from .progress import progress_bar
@@ -65,6 +65,7 @@ def convert(
 
 @app.command()
 def rescore(
+    context: Context,
     inputs: Inputs,
     output: Output,
     net: Annotated[Path, Option(help=NET_HELP)],
@@ -84,9 +85,7 @@ def rescore(
     """Convert, with a network's evaluations in place of the scores."""
     from tensorweld import chess
 
-    network, notes = open_network(
-        net, hidden=hidden, buckets=buckets, activation=activation, qa=qa, qb=qb, scale=scale
-    )
+    network, notes = open_network(net, context)
     data = _dataset(inputs, format, no_filter, filter_preset, skip_bad, 0, to)
     sys.stderr.write(notes)
     with exit_on_termination(), progress_bar("rescoring") as progress:

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Context
 
 from .quantised import NET_HELP, Activation, Buckets, Hidden, Qa, Qb, Scale, open_network
 
@@ -14,6 +14,7 @@ START = "rnbqkbnr/pppppppp/8/8/8/8/PPPPPPPP/RNBQKBNR w KQkq - 0 1"
 
 
 def evaluate(
+    context: Context,
     net: Annotated[Path, Argument(help=NET_HELP)],
     fen: Annotated[list[str], Argument(help="A FEN, quoted or not, or startpos.")],
     activation: Activation = None,
@@ -24,9 +25,7 @@ def evaluate(
     scale: Scale = None,
 ) -> None:
     """Print an engine's integer evaluation, in centipawns for the side to move."""
-    network, notes = open_network(
-        net, hidden=hidden, buckets=buckets, activation=activation, qa=qa, qb=qb, scale=scale
-    )
+    network, notes = open_network(net, context)
     fens: list[str] = []
     for word in fen:
         if fens and "/" not in word and word != "startpos":  # a later field of an unquoted FEN

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Context, Option
 
 if TYPE_CHECKING:
     from tensorweld.chess import QuantisedNetwork
 
+_FLAGS = ("hidden", "buckets", "activation", "qa", "qb", "scale")
 NET_HELP = "A quantised.bin, or the folder that holds one."
 Activation = Annotated[str | None, Option(help="screlu or crelu [its checkpoint's, or screlu].")]
 Hidden = Annotated[
@@ -23,11 +24,12 @@ Scale = Annotated[
 ]
 
 
-def open_network(net: Path, **flags: Any) -> tuple[QuantisedNetwork, str]:
-    """The network, and lines that say what had to be assumed about it."""
+def open_network(net: Path, command: Context) -> tuple[QuantisedNetwork, str]:
+    """The network that the command's flags describe, and lines on what had to be assumed."""
     from tensorweld.chess import QuantisedNetwork
     from tensorweld.chess._engines.provenance import has_standard_layout, recorded_options
 
+    flags = {name: command.params[name] for name in _FLAGS}
     path, notes = net / "quantised.bin" if net.is_dir() else net, ""
     recorded = recorded_options(path)
     known = recorded | {name: value for name, value in flags.items() if value is not None}
