@@ -236,6 +236,22 @@ def test_threads_change_nothing(encoded, write, files, weighted):
     assert digest(stream(3, alone[10][1]), 13) == alone[11:]
 
 
+def test_a_seed_keeps_its_order_of_a_binpack(encoded, write):
+    """A position of version 1 has the order of version 0.1.0, in which no piece ends at a seam."""
+    path = mixed_files(encoded, write)[0]
+
+    def order(filter, version=None):
+        data = Dataset(path, filter=filter, threads=2)
+        with Stream(data, 50_000, buffer_size=70_000) as stream:
+            position = stream.position | ({"version": version} if version else {})
+        batches = digest(Stream(data, 50_000, buffer_size=70_000, position=position), 12)
+        return [checksum for checksum, _ in batches]
+
+    usual, later = Filter(random_fen_skip_probability=0.2), Filter(soft_min_ply=20)
+    assert order(usual) == order(usual, 1) != order(usual, 2)
+    assert order(later) == order(later, 2)
+
+
 @pytest.mark.parametrize("file", range(3))
 def test_every_seam_is_where_a_piece_begins(encoded, write, file):
     reader = Dataset(mixed_files(encoded, write)[file])._readers[0]
@@ -248,10 +264,11 @@ def test_every_seam_is_where_a_piece_begins(encoded, write, file):
 
 @pytest.mark.parametrize("format", ["binpack", "viriformat"])
 def test_threads_meet_faults_in_their_turn(encoded, write, format):
+    with_seams = Filter(filter_captures=True)
     path = write(encoded(format) * 120 + b"\xff" * 77 + encoded(format) * 120)
 
     def until_the_end(threads, skip_bad):
-        data, sums = Dataset(path, skip_bad=skip_bad, threads=threads), []
+        data, sums = Dataset(path, filter=with_seams, skip_bad=skip_bad, threads=threads), []
         with Stream(data, buffer_size=20_000, loop=False) as stream:
             try:
                 for batch in stream:

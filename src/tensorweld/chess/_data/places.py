@@ -17,6 +17,11 @@ from .reading import Dataset
 # It must change with anything that changes the order of records. In version 1, a piece of binpack
 # does not end at a seam. A stream keeps the version of the position that it resumes.
 VERSION = 2
+# Seeds are promised their order, so data that version 1 can describe stays with it.
+_FILTERS_OF_VERSION_2 = (
+    *("wdl_model", "filter_guessed_filler", "filter_captures", "max_exchange", "min_imbalance"),
+    *("soft_min_ply", "piece_count_target"),
+)
 
 
 class Order(NamedTuple):
@@ -39,7 +44,11 @@ class Place(NamedTuple):
 
 def beginning(data: Dataset) -> tuple[Order, Place]:
     lengths = tuple(reader.length for reader in data._readers)
-    return Order(VERSION, lengths), Place(first_mark(data), 0, Counts())
+    rules = data._sieve.filters["binpack"]
+    later = any(getattr(rules, name) != getattr(Filter, name) for name in _FILTERS_OF_VERSION_2)
+    return Order(VERSION if later or data.weights else 1, lengths), Place(
+        first_mark(data), 0, Counts()
+    )
 
 
 def describe(data: Dataset, buffer_size: int) -> dict[str, Any]:
