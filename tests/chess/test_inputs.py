@@ -147,6 +147,17 @@ def test_a_position_that_overfills_its_slots_is_named(features, fen, cause):
         chess.active_features(features, [BARE, BARE, fen, BARE])
 
 
+def test_naming_a_position_draws_no_second_copy_of_the_weights():
+    b = tw.GraphBuilder()
+    board = chess.Board(b)
+    b.weights("table", (3,))
+    board.attacks()
+    batch = board.inputs(chess.from_fens(CROWDED))
+    with pytest.raises(chess.ChessError, match="128 slots"), board.naming_positions(batch):
+        raise tw.IndexRangeError("an index is out of range")
+    assert [graph.weight_shapes for graph, _ in board._counters] == [{}]
+
+
 def test_slots_may_be_full_and_256_hold_anything():
     for slots, fen in ((40, START), (256, CROWDED)):
         found = chess.active_features(chess.threats(slots=slots), fen)

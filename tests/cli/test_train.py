@@ -210,6 +210,32 @@ def test_bad_input_gets_one_line_and_leaves_nothing(run, records, arguments, mes
     assert not Path("checkpoints").exists()
 
 
+def test_a_crowded_position_stops_a_run_that_loses_nothing(run, records):
+    crowded = records.copy()
+    crowded[330] = chess.from_fens("8/1QqQqQq1/1qQqQqQ1/1QqQqQq1/1qQqQqQ1/1QqQqQq1/8/K6k w")[0]
+    crowded.tofile("crowded.bf")
+    options = f"{TINY} --net threats --hidden 4 --buffer-size 0"
+    code, out, errors = run(f"train crowded.bf {options} --out hit")
+    assert (code, "only 128 slots" in errors, "threats-1+1; --resume" in out) == (1, True, True)
+    assert run(f"train crowded.bf {options} --out hit --resume --slots 256")[0] == 0
+    assert run(f"train crowded.bf {options} --out alone --slots 256")[0] == 0
+    assert contents("hit") == contents("alone")
+    code, _, errors = run(f"train games.bf {options} --out held --validation crowded.bf")
+    assert (code, "validation: position 330 has" in errors, contents("held")) == (1, True, {})
+    assert "slots is a setting of threats" in run("train games.bf --slots 256")[2]
+
+
+def test_corrupt_data_stops_a_run_that_loses_nothing(run, records):
+    Path("bad.bf").write_bytes(records.tobytes() * 70 + b"\xff" * 32 + records.tobytes())
+    command = "train bad.bf --hidden 8 --batches 4 --batch-size 6000 --superbatches 3"
+    command += " --buffer-size 1"
+    code, out, errors = run(f"{command} --out hit")
+    assert (code, "bad.bf" in errors, "--resume --skip-bad" in out) == (1, True, True)
+    assert "resuming from" in run(f"{command} --out hit --resume --skip-bad")[1]
+    assert run(f"{command} --out alone --skip-bad")[0] == 0
+    assert contents("hit") == contents("alone")
+
+
 def test_a_run_that_is_killed_and_interrupted_ends_with_the_same_bytes(run):
     command = (
         "train games.bf --hidden 8 --batches 7 --batch-size 64 --superbatches 40 --save-every 1"

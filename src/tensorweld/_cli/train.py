@@ -34,6 +34,7 @@ def train(
     name: Annotated[Text, Option(help="Names the checkpoints [the net's name].")] = None,
     hidden: Annotated[Count, Option(help="First layer's width [small: 128, else 1024].")] = None,
     activation: Annotated[Text, Option(help="screlu or crelu [screlu].")] = None,
+    slots: Annotated[Count, Option(help="threats: room for a position's attacks [128].")] = None,
     superbatches: Annotated[Count, Option(help="The last superbatch [10].")] = None,
     batches: Annotated[
         Count, Option(help="Batches in a superbatch [one pass over the data, 32 to 6104].")
@@ -105,7 +106,7 @@ def _run(settings: dict[str, Any], comm: Any) -> None:
     def some(*names: str) -> dict[str, Any]:
         return {name: settings[name] for name in names if name in settings}
 
-    design = some("hidden", "name", "activation", "three_way", "quantisation_aware")
+    design = some("hidden", "name", "activation", "three_way", "quantisation_aware", "slots")
     network, recipe = chosen(settings.get("net", "small"), design)
     settings.setdefault("seed", recipe.seed)  # the data's order needs it too
     if not (settings.get("data") or settings.get("stage") or recipe.stages):

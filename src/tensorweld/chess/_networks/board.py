@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from functools import wraps
+from contextlib import contextmanager, suppress
+from functools import cached_property, wraps
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from .._data.positions import Positions
 from .._data.records import FACTS, RECORD, Array, as_records
 from .._errors import ChessError
 from .packing import count_bits, nth_bit
-from .views import Source, View
+from .views import Limit, Source, View
 
 SLOTS = 32
 _PROBE = ["rnbqkbnr/pppppppp/8/8/8/8/PPPPPPPP/RNBQKBNR w - - 0 1"] * 3
@@ -78,16 +79,28 @@ class Board(View):
         try:
             yield
         except tw.IndexRangeError:
-            # One at a time, since a later list may be made of an earlier one, and fail with it.
-            for what, count, slots in self._source.limits:
-                counts = self._builder.build(outputs={"count": count}).forward(batch)["count"]
-                for row in np.flatnonzero(counts > slots):
-                    (fen,) = to_fens(batch["records"][row].view(RECORD))
-                    raise ChessError(
-                        f"position {first + row} has {counts[row]} {what}, but there are only "
-                        f"{slots} slots for them; the side to move sees it as {fen!r}"
-                    ) from None
+            self._check_slots(batch, first)
             raise
+
+    @cached_property
+    def _counters(self) -> list[tuple[tw.Graph, Limit]]:
+        bare, counters = copy.copy(self._builder), []
+        bare._weights = {}  # or each graph would draw a copy of them all
+        for limit in self._source.limits:
+            with suppress(tw.GraphError):  # a count that reads weights is known only to the step
+                counters.append((bare.build(outputs={"count": limit.number}), limit))
+        return counters
+
+    def _check_slots(self, batch: Mapping[str, Array], first: int) -> None:
+        # One at a time, since a later list may be made of an earlier one, and fail with it.
+        for graph, (what, _, slots) in self._counters:
+            counts = graph.forward(batch)["count"]
+            for row in np.flatnonzero(counts > slots):
+                (fen,) = to_fens(batch["records"][row].view(RECORD))
+                raise ChessError(
+                    f"position {first + row} has {counts[row]} {what}, but there are only "
+                    f"{slots} slots for them; the side to move sees it as {fen!r}"
+                ) from None
 
     def inputs(self, records: Array | Positions) -> dict[str, Array]:
         """The part of a graph's batch that stands for an array of `RECORD`, or for `Positions`."""

@@ -33,6 +33,8 @@ def standard_network(
         hidden = 128 if net == "small" else 1024
     if net == "threats":
         return threat_network(name, hidden, **_threat_options(options))
+    if "slots" in options:
+        raise ChessError(f"slots is a setting of threats; {net} has room for any position")
     design: dict[str, Any] = {} if net == "small" else {"buckets": material_count(8)}
     if net in ("kings", "deep"):
         design |= {"features": king_buckets(KING_BUCKETS, mirrored=True), "factorised": True}

@@ -13,6 +13,8 @@ from .model import Model
 from .timetable import PlannedStage
 from .without_results import checked_for_results
 
+_CHECKED = 16_384  # positions at a time
+
 
 class HeldOut:
     """The first `size` positions of `data`, which must serve each of `stages`."""
@@ -31,6 +33,16 @@ class HeldOut:
         except ChessError as error:
             raise ChessError(f"validation: {error}") from None
 
+    def check_slots(self, model: Model, values: Mapping[str, float]) -> None:
+        """Name a position that overfills its slots before it can cost a superbatch."""
+        starts = range(0, len(self._positions), _CHECKED) if model.board._source.limits else ()
+        parts = ((start, self._positions[start : start + _CHECKED]) for start in starts)
+        try:
+            for start, part in parts:
+                model.board._check_slots(model.batch(part, values["wdl"], values), start)
+        except ChessError as error:
+            raise ChessError(f"validation: {error}") from None
+
     def __str__(self) -> str:
         digest = hashlib.sha256(self._positions.records.tobytes()).hexdigest()[:12]
         return f"{len(self._positions):,} positions with hash {digest}"
@@ -41,6 +53,6 @@ class HeldOut:
         for start in range(0, len(self._positions), size)[ranks.rank :: ranks.size]:
             part = self._positions[start : start + size]
             batch = model.batch(part, values["wdl"], values)
-            with model.board.naming_positions(batch):
+            with model.board.naming_positions(batch, first=start):
                 total += model.graph.loss(batch) * len(part)
         return ranks.total(total) / len(self._positions)

@@ -5,14 +5,15 @@ from __future__ import annotations
 import gc
 import math
 import warnings
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorweld import IndexRangeError, TensorweldError
 from tensorweld._errors import OutputExistsError
 from tensorweld._files import PathLike
 from tensorweld._flags import check_flags
@@ -20,7 +21,7 @@ from tensorweld._flags import check_flags
 from .._data.positions import Positions
 from .._data.reading import Dataset, Sources
 from .._data.stream import Stream
-from .._errors import ChessError, DivergedError, QuantisationError, TrainingWarning
+from .._errors import ChessError, DataError, DivergedError, QuantisationError, TrainingWarning
 from .._networks.export import quantise
 from .._networks.network import Network
 from . import transfer
@@ -66,8 +67,8 @@ def train(
 ) -> TrainingResult:
     """Train `network`, and write checkpoints to `out/<name>-<superbatch>`, with a log and a plot.
 
-    Ctrl-C saves a checkpoint and then raises `KeyboardInterrupt`. A loss that is not finite raises
-    `DivergedError`.
+    Ctrl-C saves a checkpoint and then raises `KeyboardInterrupt`, and bad data is likewise raised
+    after saving. A loss that is not finite raises `DivergedError`.
 
     Args:
         data: may be None if each of the recipe's stages has its own.
@@ -254,16 +255,19 @@ class _Run:
 
     def _train(self, stream: Stream) -> None:
         """The rest of this stage."""
-        stage, first = self.stage, self.steps
+        stage, first, saved = self.stage, self.steps, self.steps
         if first == stage.end:
             return
         self.display.stage(stage, self.model)
+        if self.held_out:
+            self.held_out.check_slots(self.model, stage.at(first))
         self._await_batch(stream)  # with nothing to save yet, Ctrl-C need not be put off
         self.display.filled()
         self._settle_choices(opening := stream.next_positions())
         with interruptions() as interrupted:
             while self.steps < stage.end:
-                self._step(opening if self.steps == first else stream.next_positions())
+                with self._saving_if_refused(stream, unsaved=self.steps > saved):
+                    self._step(opening if self.steps == first else stream.next_positions())
                 if self.steps == first + 1:  # compiling is over
                     self.display.start_clock(self.steps, stream.waited)
                 done, batch = stage.place(self.steps)
@@ -276,6 +280,7 @@ class _Run:
                 due = not batch and (done % self.recipe.save_every == 0 or self.steps == stage.end)
                 if due:
                     self._save(stream)
+                    saved = self.steps
                     if self.recipe.after_save and self.saved:
                         self.ranks.on_first(_call, self.recipe.after_save, self.saved)
                 asked = self.ranks.total(interrupted.is_set())  # a signal may reach only one rank
@@ -287,6 +292,30 @@ class _Run:
                 if not batch:
                     self.display.start_clock(self.steps, stream.waited)
         self.display.say(str(stream.counts))
+
+    @contextmanager
+    def _saving_if_refused(self, stream: Stream, unsaved: bool) -> Iterator[None]:
+        """Around a step: if its batch cannot be read or used, save the run as it stood before."""
+        place, steps = stream._place, self.model.trainer.steps
+        try:
+            yield
+        except Exception as error:
+            # Any other error of ours, such as a device's, may have come halfway through an update.
+            of_input = isinstance(error, ChessError | IndexRangeError)
+            is_whole = of_input or not isinstance(error, TensorweldError)
+            # Rank 0 does not wait for the others, which may not have met the error.
+            if unsaved and is_whole and self.model.trainer.steps == steps and not self.ranks.rank:
+                stream._place = place
+                way = (
+                    "--resume --skip-bad goes on past the fault"
+                    if isinstance(error, DataError)
+                    else "--resume goes on once the cause is mended, as with more --slots"
+                )
+                self.display.say(
+                    f"the training so far is in {self._write(stream)}; {way}, "
+                    "and --start-from takes it to other data"
+                )
+            raise
 
     def _settle_choices(self, records: Positions) -> None:
         values = self.stage.at(self.steps)
