@@ -234,6 +234,8 @@ def test_corrupt_data_stops_a_run_that_loses_nothing(run, records):
     assert "resuming from" in run(f"{command} --out hit --resume --skip-bad")[1]
     assert run(f"{command} --out alone --skip-bad")[0] == 0
     assert contents("hit") == contents("alone")
+    assert run(f"{command} --out hit --overwrite")[0] == 1
+    assert [path.name for path in Path("hit").glob("small-*")] == ["small-3"]
 
 
 def test_a_run_that_is_killed_and_interrupted_ends_with_the_same_bytes(run):

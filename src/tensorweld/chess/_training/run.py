@@ -303,8 +303,10 @@ class _Run:
             # Any other error of ours, such as a device's, may have come halfway through an update.
             of_input = isinstance(error, ChessError | IndexRangeError)
             is_whole = of_input or not isinstance(error, TensorweldError)
-            # Rank 0 does not wait for the others, which may not have met the error.
-            if unsaved and is_whole and self.model.trainer.steps == steps and not self.ranks.rank:
+            is_whole &= self.model.trainer.steps == steps
+            # Rank 0 does not wait for the others, which may not have met the error. A run that
+            # fails is not worth an earlier one, which its first checkpoint would replace.
+            if unsaved and is_whole and not (self.ranks.rank or self.folder.note.exists()):
                 stream._place = place
                 way = (
                     "--resume --skip-bad goes on past the fault"
