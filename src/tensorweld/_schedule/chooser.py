@@ -9,9 +9,12 @@ from __future__ import annotations
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 
 from tensorweld._schedule.choices import Choice, Choices
+from tensorweld._stages.canonical import form
+from tensorweld._stages.stage import Stage
 
 _C = TypeVar("_C", bound=Choice)
 
@@ -32,6 +35,21 @@ class Question(ABC, Generic[_C]):
     @abstractmethod
     def allows(self, choice: _C) -> bool:
         """Whether `choice` is legal. Any legal one gives right results."""
+
+
+@dataclass(frozen=True, eq=False)
+class StageQuestion(Question[_C]):
+    """About one stage. If an answer may depend on more than that, extend the `key`."""
+
+    stage: Stage
+
+    @property
+    def key(self) -> Hashable:
+        return form(self.stage)
+
+    @property
+    def subject(self) -> str:
+        return self.stage.name
 
 
 Policy: TypeAlias = Callable[[Any], Any]  # from a question to a choice of its kind

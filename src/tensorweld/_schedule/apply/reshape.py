@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tensorweld._core.index import Dim, Var, product, ravel, terms_of, variables
 from tensorweld._schedule.choices import Spelling
-from tensorweld._schedule.chooser import Chooser, Question
-from tensorweld._stages.canonical import form
+from tensorweld._schedule.chooser import Chooser, StageQuestion
 from tensorweld._stages.expression import (
     TRUE,
     Apply,
@@ -65,18 +64,8 @@ def room_for(name: str, value: Value, axes: Sequence[Var]) -> Load:
 
 
 @dataclass(frozen=True, eq=False)
-class SpellingQuestion(Question[Spelling]):
+class SpellingQuestion(StageQuestion[Spelling]):
     kind = Spelling
-
-    stage: Stage
-
-    @property
-    def key(self) -> Hashable:
-        return form(self.stage)
-
-    @property
-    def subject(self) -> str:
-        return self.stage.name
 
     @property
     def options(self) -> dict[int, int]:

@@ -10,7 +10,7 @@ from tensorweld._core.caching import cached_property
 from tensorweld._core.index import Atom, Dim, Var, variables
 from tensorweld._schedule.access import lane_stride
 from tensorweld._schedule.choices import Block, Blocks
-from tensorweld._schedule.chooser import Question
+from tensorweld._schedule.chooser import StageQuestion
 from tensorweld._schedule.steps import Loop, Nest, Summing
 from tensorweld._stages.canonical import form, spelled
 from tensorweld._stages.expression import Buffer, Rewriter, lookups, reduce
@@ -29,19 +29,14 @@ class Setting(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class BlocksQuestion(Question[Blocks]):
+class BlocksQuestion(StageQuestion[Blocks]):
     kind = Blocks
 
-    stage: Stage
     setting: Setting | None = None
 
     @property
     def key(self) -> Hashable:
         return form(self.stage), self.setting and self.setting.key(self.stage)
-
-    @property
-    def subject(self) -> str:
-        return self.stage.name
 
     @cached_property
     def _steering(self) -> frozenset[Atom]:

@@ -10,13 +10,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Hashable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from tensorweld._core import dtypes
 from tensorweld._core.index import Dim, Var, bounds, product, ravel, variables
 from tensorweld._schedule.access import loads_in, range_of
 from tensorweld._schedule.choices import Slots, Sort
-from tensorweld._schedule.chooser import Chooser, Question
+from tensorweld._schedule.chooser import Chooser, StageQuestion
 from tensorweld._schedule.steps import LIST_SLACK, Listing, Sorting
 from tensorweld._stages.canonical import form
 from tensorweld._stages.expression import (
@@ -36,6 +36,8 @@ from tensorweld._stages.expression import (
 )
 from tensorweld._stages.stage import Stage, Store, axes_over
 
+_C = TypeVar("_C", Sort, Slots)
+
 _MOST_ENTRIES = 2**24  # that a list can hold
 _MOST_IDS = 2**31  # lists hold int32
 
@@ -51,8 +53,7 @@ class Entries(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class _ListQuestion:
-    stage: Stage
+class _ListQuestion(StageQuestion[_C]):
     options: list[Entries]
     readers: int  # how many tasks would share each list
 
@@ -60,19 +61,15 @@ class _ListQuestion:
     def key(self) -> Hashable:
         return form(self.stage), self.readers
 
-    @property
-    def subject(self) -> str:
-        return self.stage.name
 
-
-class SortQuestion(_ListQuestion, Question[Sort]):
+class SortQuestion(_ListQuestion[Sort]):
     kind = Sort
 
     def allows(self, choice: Sort) -> bool:
         return choice.pick in (None, *range(len(self.options))) and 0 <= choice.ahead < LIST_SLACK
 
 
-class SlotsQuestion(_ListQuestion, Question[Slots]):
+class SlotsQuestion(_ListQuestion[Slots]):
     kind = Slots
 
     def allows(self, choice: Slots) -> bool:

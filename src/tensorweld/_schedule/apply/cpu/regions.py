@@ -11,7 +11,7 @@ from tensorweld._core.index import Dim, Var
 from tensorweld._schedule.access import row_dimension
 from tensorweld._schedule.apply.reshape import accumulated
 from tensorweld._schedule.choices import Rows
-from tensorweld._schedule.chooser import Chooser, Question
+from tensorweld._schedule.chooser import Chooser, StageQuestion
 from tensorweld._schedule.steps import Owning
 from tensorweld._stages.canonical import form, signature, spelled
 from tensorweld._stages.expression import Load
@@ -71,20 +71,15 @@ class Feed(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class RowsQuestion(Question[Rows]):
+class RowsQuestion(StageQuestion[Rows]):
     kind = Rows
 
-    stage: Stage
     feeds: tuple[Feed, ...] = ()
     is_alone: bool = False  # then it is too late for it to have partial sums
 
     @property
     def key(self) -> Hashable:
         return form(self.stage), self.feeds, self.is_alone
-
-    @property
-    def subject(self) -> str:
-        return self.stage.name
 
     @property
     def options(self) -> dict[Rows, Var]:

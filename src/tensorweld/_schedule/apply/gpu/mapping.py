@@ -11,7 +11,7 @@ from tensorweld._core.caching import cached_property
 from tensorweld._core.index import Var, bounds, variables
 from tensorweld._schedule.apply.gpu.races import trips
 from tensorweld._schedule.choices import Workgroups
-from tensorweld._schedule.chooser import Chooser, Question
+from tensorweld._schedule.chooser import Chooser, StageQuestion
 from tensorweld._schedule.launches import Grid, Launch, Tiles, count
 from tensorweld._schedule.target import MOST_TRIPS, THREADS, WORKGROUP_BYTES, GpuTarget
 from tensorweld._stages.canonical import form
@@ -28,20 +28,15 @@ Sides = tuple[tuple[Var, ...], ...]
 
 
 @dataclass(frozen=True, eq=False)
-class WorkgroupsQuestion(Question[Workgroups]):
+class WorkgroupsQuestion(StageQuestion[Workgroups]):
     kind = Workgroups
 
-    stage: Stage
     atomic: bool
     target: GpuTarget
 
     @property
     def key(self) -> Hashable:
         return form(self.stage), self.atomic
-
-    @property
-    def subject(self) -> str:
-        return self.stage.name
 
     @cached_property
     def sides(self) -> Sides | None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from tensorweld._core import dtypes
 from tensorweld._core.index import Var, bounds, ceiling_divide, minimum, ravel, unravel
@@ -11,10 +11,9 @@ from tensorweld._schedule.apply.gpu.mapping import Mapper
 from tensorweld._schedule.apply.gpu.races import trips, unused_axes
 from tensorweld._schedule.apply.reshape import collapsed
 from tensorweld._schedule.choices import Buckets, Chunks
-from tensorweld._schedule.chooser import Question
+from tensorweld._schedule.chooser import StageQuestion
 from tensorweld._schedule.launches import Launch, count
 from tensorweld._schedule.target import MOST_TRIPS
-from tensorweld._stages.canonical import form
 from tensorweld._stages.expression import (
     TRUE,
     Buffer,
@@ -30,20 +29,7 @@ from tensorweld._stages.expression import (
 from tensorweld._stages.stage import Stage, Store
 
 
-@dataclass(frozen=True, eq=False)
-class _SumQuestion:
-    stage: Stage
-
-    @property
-    def key(self) -> Hashable:
-        return form(self.stage)
-
-    @property
-    def subject(self) -> str:
-        return self.stage.name
-
-
-class BucketsQuestion(_SumQuestion, Question[Buckets]):
+class BucketsQuestion(StageQuestion[Buckets]):
     kind = Buckets
 
     @property
@@ -57,7 +43,7 @@ class BucketsQuestion(_SumQuestion, Question[Buckets]):
         return True
 
 
-class ChunksQuestion(_SumQuestion, Question[Chunks]):
+class ChunksQuestion(StageQuestion[Chunks]):
     kind = Chunks
 
     @property
