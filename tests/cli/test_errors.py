@@ -50,7 +50,7 @@ def files(tmp_path, monkeypatch):
         (f"data shuffle games.bf out --memory {HUGE}", ValueError, "at most"),
         ("data interleave games.txt out", ValueError, "line 1"),
         ("data info games.txt", ValueError, "line 1"),
-        ("data validate games.bf --format pgn", ValueError, "unknown format"),
+        ("data validate games.bf --format chessbase", ValueError, "unknown format"),
         ("demo --out taken", FileExistsError, "not from an earlier demo"),
         ("eval games.bf startpos", ValueError, "not the size"),
         ("generate wide --prompt a", ValueError, "hidden_size in config.json may be at most"),
