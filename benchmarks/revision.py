@@ -83,6 +83,14 @@ def attention(length: int, options: Options) -> Step:
     return partial(tw.jit(slopes, **options), *[normal(1, 8, length, 64)] * 3)
 
 
+def decoding(options: Options) -> Step:
+    """A short prompt and 16 tokens. The model is downloaded on its first use."""
+    from tensorweld.models import LanguageModel
+
+    model = LanguageModel("HuggingFaceTB/SmolLM2-135M-Instruct", threads=options.get("threads"))
+    return lambda: list(model.tokens(model.encode("The history of chess begins"), 16))
+
+
 def tiny_call(options: Options) -> Step:
     return partial(tw.jit(lambda x: x * 2 + 1, **options), normal(8))
 
@@ -96,6 +104,7 @@ CASES: dict[str, Callable[[Options], Step]] = {
     **{f"transformer-{n}": partial(transformer, n) for n in (64, 512)},
     **{f"attention-{n}": partial(attention, n) for n in (256, 1024, 2048)},
     "call": tiny_call,
+    "decoding": decoding,
 }
 
 

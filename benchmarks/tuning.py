@@ -42,5 +42,5 @@ if __name__ == "__main__":
     print(machine())
     with tempfile.TemporaryDirectory() as os.environ["TENSORWELD_CACHE_DIR"]:
         for case in CASES:
-            if any(word in case for word in options.words or [""]):
+            if case != "decoding" and any(word in case for word in options.words or [""]):
                 compare(case, options.seconds)

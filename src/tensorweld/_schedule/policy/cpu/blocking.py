@@ -44,7 +44,6 @@ _SHORT_RUN = 32 << 10  # bytes; starting a stream from memory still shows in one
 _WINDOW = 7  # an innermost axis of a sum that is no longer than this is written out
 _UNROLLED = 4  # a product keeps a core so busy that even its loop's counting is worth saving
 _BUSY_BLOCK = (8, 3)  # which holds from so many sums on, with at most so many items for each
-_NEAR_SHARE = 2  # a block of columns may have one such part of the first cache
 _SUMMED_ROWS = 2  # that add to the same elements in one go
 _WAITING_SUMS = 4  # registers that finished sums may hold while later ones are added
 
@@ -224,10 +223,7 @@ class _Blocking:
             for load in loads_in(total):
                 direct = indices(load.offset)
                 sparse = any(not x.variables.isdisjoint(total.axes) for x in lookups(load.offset))
-                # A block of columns that fits the first cache is then read from there.
-                block = footprint(load) * first.block // usual(column.extent)
-                near = sparse or _NEAR_SHARE * block <= self.target.first_cache
-                limit = self.target.first_cache if near else self.target.second_cache // 2
+                limit = self.target.first_cache if sparse else self.target.second_cache // 2
                 if column in direct and footprint(load) > limit:
                     moving = direct if sparse else load.variables
                     sharing = (n for n, axis in enumerate(axes) if axis not in moving)
