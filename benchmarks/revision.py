@@ -101,8 +101,8 @@ CASES: dict[str, Callable[[Options], Step]] = {
     **{x.__name__: partial(dense_step, x) for x in (dense_training.mlp, dense_training.cnn)},
     **{f"product-{name}": partial(product, case) for name, case in products.CASES.items()},
     **{f"kernel-{name}": partial(kernel, x) for name, x in elementwise.KERNELS.items()},
-    **{f"transformer-{n}": partial(transformer, n) for n in (64, 512)},
-    **{f"attention-{n}": partial(attention, n) for n in (256, 1024, 2048)},
+    **{f"transformer-{n}": partial(transformer, n) for n in (64, 256, 512)},
+    **{f"attention-{n}": partial(attention, n) for n in (256, 512, 1024, 2048)},
     "call": tiny_call,
     "decoding": decoding,
 }

@@ -11,6 +11,9 @@ from tensorweld._schedule.target import CpuTarget
 from tensorweld._stages.expression import Load, walk
 
 _ROWS_FOR_A_THREAD = 2  # with fewer, an odd one out would leave the other threads waiting long
+# For one row of each thread. Whole rows that stay in the last cache beat tiles across all of them,
+# which need partial sums.
+_ROWS_BYTES = LAST_CACHE
 # Tiles that add to a result need copies of it, which are cleared, read again and merged. That is
 # worth it if an operand so many times its size then need not be stored whole.
 _OPERAND_OVER_RESULT = 4
@@ -55,8 +58,8 @@ def _row_axis(
     passed_on = max((footprint(s) for s in stage.stores if s.buffer.role == "scratch"), default=0)
     if inherited in enough:
         first = inherited
-    elif passed_on // usual(first.extent) > target.second_cache:
-        # Even one row would be a large tile, as one head is of attention's scores.
+    elif passed_on // usual(first.extent) > max(target.second_cache, _ROWS_BYTES // target.threads):
+        # Even one row would be a large tile, as one head is of long attention's scores.
         return max(enough[:-1] or [first], key=lambda axis: usual(axis.extent))
 
     def read_by_every_tile(axis: Var) -> int:

@@ -15,7 +15,7 @@ from tensorweld._schedule.apply.cpu.regions import Member
 from tensorweld._schedule.apply.cpu.tiles import successors
 from tensorweld._schedule.choices import Owners, Sharing, Sum
 from tensorweld._schedule.policy.costs import power_of_two, terms, usual, work
-from tensorweld._schedule.policy.cpu.units import TASK_WORK, noticed_bytes, slab_bytes
+from tensorweld._schedule.policy.cpu.units import LAST_CACHE, TASK_WORK, noticed_bytes, slab_bytes
 from tensorweld._schedule.target import CACHE_LINE, CpuTarget
 from tensorweld._stages.expression import lookups
 
@@ -27,7 +27,9 @@ _FEW_THREADS = 2  # so many each have copies of anything that fits, since that n
 _OWN_BYTES = 448 << 10  # of a thread's share, for its copies; the rest is for rows
 _TERMS_FOR_AN_ELEMENT = 8  # of a copy, if clearing and merging it is not to show
 _WORK_FOR_AN_ELEMENT = 16  # and the terms of the whole region, of which that sum is about half
-_SPARSE_TERMS = 1 / 2  # for an element of a copy; with fewer, clearing it costs more than the sum
+# Terms for an element of a copy that outgrows the second cache, and the last. With fewer, clearing
+# and merging it costs more than owning the sum does.
+_SPARSE_TERMS = (1 / 2, 4)
 _INLINE_COPIES = 4  # so few are added up by whoever reads the sum
 _INLINE_READS = 2  # of each element, beyond which that would be done too often
 _SPARE_UP_TO = 4  # threads; with more, spare tasks make the merging long
@@ -74,7 +76,8 @@ def _deferred(question: SharingQuestion, target: CpuTarget) -> list[SharedSum]:
     budget = budget if threads <= _FEW_THREADS else min(budget, _OWN_BYTES)
     for shared in sorted(question.sums, key=_bytes):
         size, each = _bytes(shared), _terms(shared) / (threads * usual(shared.total.size))
-        wasteful = size > target.second_cache and each < _SPARSE_TERMS
+        caches = zip((target.second_cache, LAST_CACHE), _SPARSE_TERMS, strict=True)
+        wasteful = any(size > cache and each < least for cache, least in caches)
         if shared.can_defer and threads > 1 and (wasteful or size > budget):
             found.append(shared)
         else:
