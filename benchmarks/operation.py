@@ -1,6 +1,6 @@
 """How a chess training step behaves in use: with more threads, a busy core, age, and at start-up.
 
-python benchmarks/operation.py [threads busy age start] [--net small]
+python benchmarks/operation.py [threads busy age interrupt start] [--net small]
 """
 
 from __future__ import annotations
@@ -9,15 +9,18 @@ import argparse
 import json
 import multiprocessing
 import os
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 from typing import Any
 
 import nnue_networks as networks
+import numpy as np
 from timing import interleaved, machine, ratio
 
 ROUNDS, SECONDS = 21, 0.4
@@ -117,6 +120,25 @@ def age(net: str) -> None:
     )
 
 
+def interrupt(net: str) -> None:
+    """The delay of Ctrl-C at several moments of a step of forty batches."""
+    trainer, delays = networks.trainer(net), []
+    batch = {name: np.concatenate([x] * 40) for name, x in networks.batch(net).items()}
+    trainer.step(networks.batch(net))
+    for moment in np.linspace(0.01, 0.11, 11):
+        due, sender = (
+            time.perf_counter() + moment,
+            threading.Timer(moment, signal.raise_signal, [signal.SIGINT]),
+        )
+        try:
+            sender.start()
+            trainer.step(batch)
+            sender.join()
+        except KeyboardInterrupt:
+            delays.append(time.perf_counter() - due)
+    print(f"{net}: Ctrl-C takes at most {max(delays):.2f} s; {trainer.steps - 1} of 11 steps ended")
+
+
 def start(net: str) -> None:
     with tempfile.TemporaryDirectory() as cache:
         for state in ("cold", "cached"):
@@ -147,9 +169,11 @@ def first_step(net: str) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (threads, busy, age, start, first_step)}
+    parts = {part.__name__: part for part in (threads, busy, age, interrupt, start, first_step)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["threads", "busy", "age", "start"])
+    parser.add_argument(
+        "parts", nargs="*", default=["threads", "busy", "age", "interrupt", "start"]
+    )
     parser.add_argument("--net", choices=networks.LAYERS, default="small")
     options = parser.parse_args()
     print(machine())
