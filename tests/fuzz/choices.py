@@ -51,6 +51,18 @@ class Drawer:
     def order(self, count):
         return self.random.sample(range(count), count) if self.maybe() else list(range(count))
 
+    def columns(self, question):
+        return c.Columns(self.subset(range(len(question.tables)), 0.4))
+
+    def slabs(self, question):
+        buffers = list(enumerate(question.buffers))
+        copied = self.subset(n for n, x in buffers if question.can_copy(x))
+        able = [n for n, x in buffers if question.can_trim(x, n in copied)]
+        return c.Slabs(copied, self.subset(able, 0.8))
+
+    def strips(self, question):
+        return c.Strips(self.some(None, 2, 3, 8, 100, chance=0.8))
+
     def rows(self, question):
         options = list(question.options)
         usual_ones = [*(x for feed in question.feeds for x in feed.rows), *options[:1]]

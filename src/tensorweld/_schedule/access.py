@@ -6,7 +6,20 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from tensorweld._core.index import Atom, Dim, Var
-from tensorweld._stages.expression import Item, Load, Lookup, Reduce, Rewriter, atoms, lookups, walk
+from tensorweld._stages.expression import (
+    TRUE,
+    Apply,
+    Item,
+    Load,
+    Lookup,
+    Reduce,
+    Rewriter,
+    Value,
+    atoms,
+    identity,
+    lookups,
+    walk,
+)
 from tensorweld._stages.stage import Store, coordinates, stride
 
 SQUARE = 4  # neighbouring columns that can be loaded together and transposed
@@ -19,6 +32,15 @@ def body_of(reduction: Reduce) -> list[Item]:
 
 def loads_in(reduction: Reduce) -> list[Load]:
     return [item for item in body_of(reduction) if isinstance(item, Load)]
+
+
+def guard_of(total: Reduce) -> tuple[Value, Value]:
+    """When a term counts, and what it then is."""
+    body = total.body
+    chooses = isinstance(body, Apply) and body.name == "where"
+    if chooses and body.operands[2] is identity(total.combine, total.dtype):
+        return body.operands[0], body.operands[1]
+    return TRUE, body
 
 
 def indices(offset: Dim) -> list[Var | Lookup]:

@@ -35,6 +35,21 @@ class Choice(Part):
 
 
 @dataclass(frozen=True)
+class Columns(Choice):
+    """The tables whose users take a slab of columns at a time, with all the rows of the batch."""
+
+    tables: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Slabs(Choice):
+    """The buffers of which a region that goes by columns keeps a slab with its rows together."""
+
+    copied: tuple[int, ...] = ()
+    trimmed: tuple[int, ...] = ()  # of these, only the rows that are looked up are made
+
+
+@dataclass(frozen=True)
 class Rows(Choice):
     """The axis of a stage that is cut into tiles and shared among threads."""
 
@@ -98,6 +113,13 @@ class Pitch(Choice):
     """Unused elements after each row of a tile's buffer."""
 
     padding: int = 0
+
+
+@dataclass(frozen=True)
+class Strips(Choice):
+    """Ids that are the same for all tiles are listed beforehand, for so many rows at a time."""
+
+    rows: int | None = None
 
 
 @dataclass(frozen=True)

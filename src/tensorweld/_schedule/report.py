@@ -25,7 +25,8 @@ from tensorweld._stages.expression import Apply, Buffer, walk
 from tensorweld._stages.stage import Stage
 from tensorweld._stages.text import formula
 
-_PREPARING = ("check ids", "clear", "elect", "list ids", "merge", "pack", "sort ids", "verdict")
+_PREPARING = {"check ids", "list ids", "mark ids", "sort ids"}
+_PREPARING |= {"clear", "elect", "merge", "pack", "verdict"}
 
 
 def describe_launch(

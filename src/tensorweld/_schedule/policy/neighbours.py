@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 from tensorweld._schedule.access import loads_in
 from tensorweld._schedule.apply.cpu.blocks import BlocksQuestion
-from tensorweld._schedule.apply.cpu.lists import SlotsQuestion, SortQuestion
+from tensorweld._schedule.apply.cpu.columns import ColumnsQuestion, SlabsQuestion
+from tensorweld._schedule.apply.cpu.lists import SlotsQuestion, SortQuestion, StripsQuestion
 from tensorweld._schedule.apply.cpu.packing import PacksQuestion, is_settled
 from tensorweld._schedule.apply.cpu.partial_sums import SharingQuestion
 from tensorweld._schedule.apply.cpu.prefetch import PrefetchQuestion
@@ -20,15 +21,18 @@ from tensorweld._schedule.apply.reshape import SpellingQuestion
 from tensorweld._schedule.choices import (
     Blocks,
     Choice,
+    Columns,
     Pack,
     Packs,
     Prefetch,
     Recompute,
     Rows,
     Sharing,
+    Slabs,
     Slots,
     Sort,
     Spelling,
+    Strips,
     Sum,
     Tiles,
 )
@@ -56,6 +60,20 @@ def neighbours(question: Question[Any], choice: Choice, target: CpuTarget) -> It
 
 def _with(items: tuple[_T, ...], position: int, *new: _T) -> tuple[_T, ...]:
     return (*items[:position], *new, *items[position + 1 :])
+
+
+def _columns(question: ColumnsQuestion, choice: Columns, target: CpuTarget) -> Iterator[Columns]:
+    large = (n for n, x in enumerate(question.tables) if usual(x.bytes) > target.second_cache)
+    yield Columns(() if choice.tables else tuple(large))
+
+
+def _slabs(_: SlabsQuestion, choice: Slabs, target: CpuTarget) -> Iterator[Slabs]:
+    yield replace(choice, trimmed=())
+
+
+def _strips(_: StripsQuestion, choice: Strips, target: CpuTarget) -> Iterator[Strips]:
+    if choice.rows:
+        yield from (Strips(2 * choice.rows), Strips(choice.rows // 2))
 
 
 def _rows(question: RowsQuestion, choice: Rows, target: CpuTarget) -> Iterator[Rows]:
@@ -159,6 +177,9 @@ def _packs(question: PacksQuestion, choice: Packs, target: CpuTarget) -> Iterato
 
 
 _VARIATIONS: dict[type[Choice], Callable[[Any, Any, CpuTarget], Iterator[Choice]]] = {
+    Columns: _columns,
+    Slabs: _slabs,
+    Strips: _strips,
     Rows: _rows,
     Recompute: _recompute,
     Sharing: _sharing,

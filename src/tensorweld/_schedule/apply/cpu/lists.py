@@ -8,20 +8,29 @@ rows that pick the same weights into an ordinary matrix product.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterator, Sequence, Set
+from collections.abc import Callable, Hashable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 from tensorweld._core import dtypes
-from tensorweld._core.index import Dim, Var, bounds, product, ravel, variables
-from tensorweld._schedule.access import loads_in, range_of
-from tensorweld._schedule.choices import Slots, Sort
+from tensorweld._core.index import (
+    Dim,
+    Var,
+    bounds,
+    ceiling_divide,
+    minimum,
+    product,
+    ravel,
+    variables,
+)
+from tensorweld._schedule.access import guard_of, loads_in, range_of
+from tensorweld._schedule.apply.cpu.shelves import Early, shelf_for
+from tensorweld._schedule.choices import Slots, Sort, Strips
 from tensorweld._schedule.chooser import Chooser, StageQuestion
-from tensorweld._schedule.steps import LIST_SLACK, Listing, Sorting
+from tensorweld._schedule.steps import LIST_SLACK, TILE_START, Listing, Local, Sorting
 from tensorweld._stages.canonical import form
 from tensorweld._stages.expression import (
     TRUE,
-    Apply,
     Buffer,
     Load,
     Lookup,
@@ -30,9 +39,9 @@ from tensorweld._stages.expression import (
     Rewriter,
     Value,
     apply,
-    identity,
     lookups,
     reduce,
+    walk,
 )
 from tensorweld._stages.stage import Stage, Store, axes_over
 
@@ -56,10 +65,14 @@ class Entries(NamedTuple):
 class _ListQuestion(StageQuestion[_C]):
     options: list[Entries]
     readers: int  # how many tasks would share each list
+    is_early: bool  # whether it would be made beforehand, for all tiles
 
     @property
     def key(self) -> Hashable:
-        return form(self.stage), self.readers
+        # Which ids are known beforehand cannot be told from the stage.
+        picks = (pick for entries in self.options for pick in entries.picks if self.is_early)
+        places = tuple(map(self.stage.items.index, picks))
+        return form(self.stage), self.readers, self.is_early, places
 
 
 class SortQuestion(_ListQuestion[Sort]):
@@ -75,6 +88,34 @@ class SlotsQuestion(_ListQuestion[Slots]):
     def allows(self, choice: Slots) -> bool:
         near = all(ahead is None or 0 <= ahead < LIST_SLACK for ahead in choice.ahead)
         return near and len(choice.ahead) == len(self.options)
+
+
+class StripsQuestion(StageQuestion[Strips]):
+    kind = Strips
+
+    def allows(self, choice: Strips) -> bool:
+        return choice.rows is None or choice.rows > 1
+
+
+def _in_strips(stage: Stage, rows: int) -> tuple[Var, Stage]:
+    """Give the first axis a loop over strips. Each strip's list then has a size that is known."""
+    first, *rest = stage.axes
+    strip = Var("strip", ceiling_divide(first.extent, rows))
+    even = first.extent % rows == 0
+    within = Var(first.name, rows if even else minimum(rows, first.extent - strip.index * rows))
+    changes = Rewriter({first: strip.index * rows + within.index})
+    return strip, stage.rewritten(changes, [strip, within, *rest])
+
+
+def _guarded(stage: Stage) -> Entries | None:
+    """The rows for which a stage does anything at all."""
+    store = stage.stores[0]
+    if len(stage.stores) > 1 or stage.reductions or lookups(store.offset):
+        return None
+    axes = [axis for axis in stage.axes if axis in store.guard.variables]
+    others = [axis for axis in stage.axes if axis not in axes]
+    found = Entries(axes, store.guard, [], others, None)
+    return found if axes and _listable(found) else None
 
 
 def _scattered(stage: Stage) -> Entries | None:
@@ -115,7 +156,7 @@ def _compactable(stage: Stage) -> Iterator[Entries]:
         yield entries
     # Leaving out a term's test lets its product fuse, which a stage `in_order` may not.
     for total in [] if stage.in_order else stage.reductions:
-        guard, slot = _guard_of(total)[0], total.axes[0]
+        guard, slot = guard_of(total)[0], total.axes[0]
         picks = [x for y in loads_in(total) for x in lookups(y.offset) if slot in x.variables]
         used = guard.variables.union(*(pick.variables for pick in picks))
         rows = [axis for axis in stage.axes if axis in used]
@@ -125,38 +166,69 @@ def _compactable(stage: Stage) -> Iterator[Entries]:
             yield found
 
 
-def _guard_of(total: Reduce) -> tuple[Value, Value]:
-    """When a term counts, and what it then is."""
-    body = total.body
-    chooses = isinstance(body, Apply) and body.name == "where"
-    if chooses and body.operands[2] is identity(total.combine, total.dtype):
-        return body.operands[0], body.operands[1]
-    return TRUE, body
+def _early_rows(stage: Stage) -> Iterator[Entries]:
+    """Only a list that serves all tiles could repay listing the rows that pass a guard."""
+    yield from _compactable(stage)
+    if entries := _guarded(stage):
+        yield entries
 
 
 class Lister:
-    """Rewrites the stages of one region. Stages that need the same list share it."""
+    """Rewrites the stages of one region. Stages that need the same list share it.
 
-    def __init__(self, chooser: Chooser, readers: int) -> None:
-        self._chooser, self._readers = chooser, readers
+    If it is told what is `settled` before the region begins, lists of that may be made `early`.
+    """
+
+    def __init__(self, chooser: Chooser, readers: int, settled: Set[Buffer] | None) -> None:
+        self._chooser, self._readers, self._settled = chooser, readers, settled
+        self.early: list[Early] = []
+        self._shelves: dict[Buffer, Buffer] = {}
+        self._strip: Var | None = None  # of the stage at hand, if its lists are early
         self._lists: dict[Hashable, Listing] = {}
         self._fresh: list[Listing] = []
         self._serials = itertools.count()
 
     def listed(self, stage: Stage) -> tuple[list[Listing], Stage]:
         """The stage over the chosen lists, and those of them that must be made before it."""
-        self._fresh = []
-        if not any(isinstance(item, Lookup) for item in stage.items):
+        self._fresh, self._strip = [], None
+        if self._can_list_early(stage) and (rows := self._chooser.ask(StripsQuestion(stage)).rows):
+            self._strip, stage = _in_strips(stage, rows)
+        elif not any(isinstance(item, Lookup) for item in stage.items):
             return [], stage
-        if options := list(_sortable(stage)):
-            sort = self._chooser.ask(SortQuestion(stage, options, self._readers))
+        is_early = self._strip is not None
+        if options := self._options(stage, _sortable):
+            sort = self._chooser.ask(SortQuestion(stage, options, self._readers, is_early))
             if sort.pick is not None:
                 stage = self._sorted(stage, options[sort.pick], sort.ahead)
-        if options := list(_compactable(stage)):
-            slots = self._chooser.ask(SlotsQuestion(stage, options, self._readers))
+        if options := self._options(stage, _early_rows if is_early else _compactable):
+            slots = self._chooser.ask(SlotsQuestion(stage, options, self._readers, is_early))
             pairs = zip(options, slots.ahead, strict=True)
             stage = self._compacted(stage, [(x, ahead) for x, ahead in pairs if ahead is not None])
         return self._fresh, stage
+
+    def _can_list_early(self, stage: Stage) -> bool:
+        if self._settled is None or len(stage.axes) < 2 or _varies(stage.axes[0].extent):
+            return False
+        parts = (x for x in [*stage.items, *(s.guard for s in stage.stores)] if x is not TRUE)
+        deciding = (x for x in parts if isinstance(x, Lookup) or x is stage.stores[0].guard)
+        return any(stage.axes[0] in x.variables and self._is_settled([x]) for x in deciding)
+
+    def _is_settled(self, roots: Sequence[Value | Lookup]) -> bool:
+        read = {x.buffer for x in walk(roots) if isinstance(x, Load)}
+        local = any(isinstance(x, Local) for root in roots for x in root.variables)
+        return not local and read <= (self._settled or set())
+
+    def _options(self, stage: Stage, find: Callable[[Stage], Iterator[Entries]]) -> list[Entries]:
+        if self._strip is None:
+            return list(find(stage))
+        return [
+            x
+            for x in find(replace(stage, axes=tuple(x for x in stage.axes if x is not self._strip)))
+            if self._is_settled([x.guard, *x.picks]) and not any(_varies(y.extent) for y in x.axes)
+        ]
+
+    def _outer(self, stage: Stage) -> list[Var]:
+        return [axis for axis in stage.axes if axis is self._strip]
 
     def forget(self, changed: Set[Buffer]) -> None:
         for key, listing in list(self._lists.items()):
@@ -167,26 +239,27 @@ class Lister:
         if entries.total:
             parts = [x for s in stage.stores for x in (s.value, Position(s.offset))]
             group, entry, changes = self._by_key(entries, parts, ahead)
-            return stage.rewritten(changes, [group, entry, *entries.others])
+            return stage.rewritten(changes, [*self._outer(stage), group, entry, *entries.others])
         (store,) = stage.stores
         assert store.combine is not None
         group, entry, changes = self._by_key(entries, [store.value], ahead)
         value = reduce(store.combine, [entry], changes.value(store.value))
         summed = Store(store.buffer, changes.dim(store.offset), value, store.combine)
-        return replace(stage, axes=(group, *entries.others), stores=(summed,))
+        return replace(stage, axes=(*self._outer(stage), group, *entries.others), stores=(summed,))
 
     def _compacted(self, stage: Stage, chosen: Sequence[tuple[Entries, int]]) -> Stage:
         sums = {}
         for entries, ahead in chosen:
             if total := entries.total:
-                term = _guard_of(total)[1]
+                term = guard_of(total)[1]
                 slot, changes = self._by_row(entries, [term], ahead)
                 sums[total] = reduce(total.combine, [slot], changes.value(term))
                 continue
             (store,) = stage.stores
             slot, changes = self._by_row(entries, [store.value, Position(store.offset)], ahead)
             stage = replace(stage, stores=(replace(store, guard=TRUE),))
-            stage = stage.rewritten(changes, [*entries.axes[:-1], slot, *entries.others])
+            axes = [*self._outer(stage), *entries.axes[:-1], slot, *entries.others]
+            stage = stage.rewritten(changes, axes)
         return stage.rewritten(Rewriter(sums)) if sums else stage
 
     def _by_row(self, entries: Entries, parts: Sequence[Value], ahead: int) -> tuple[Var, Rewriter]:
@@ -196,7 +269,7 @@ class Lister:
         columns += _remaining([slot], columns, parts)
         listing = self._listing(entries, None, columns)
         group = ravel([row.index for row in rows], tuple(_capacity(row) for row in rows))
-        entry, changes = _entries(listing, group, _capacity(slot), columns, ahead)
+        entry, changes = self._entries(listing, group, _capacity(slot), columns, ahead)
         return entry, Rewriter(changes)
 
     def _by_key(
@@ -207,21 +280,22 @@ class Lister:
         columns = _remaining(axes, [key], parts) or [axes[0]]
         listing = self._listing(entries, key, columns)
         assert listing.sorting is not None
-        group = Var("group", _read(listing.sorting.key_count, 0, key.high + 2))
-        entry, changes = _entries(listing, group.index, _capacity(*axes), columns, 0)
-        changes[key] = _read(listing.sorting.keys, group.index, key.size, ahead)
+        group = Var("group", self._read(listing.sorting.key_count, 0, key.high + 2))
+        entry, changes = self._entries(listing, group.index, _capacity(*axes), columns, 0)
+        changes[key] = self._read(listing.sorting.keys, group.index, key.size, ahead)
         return group, entry, Rewriter(changes)
 
     def _listing(
         self, found: Entries, key: Lookup | None, columns: Sequence[Var | Lookup]
     ) -> Listing:
-        axes = found.axes
-        names, index = axes_over((axis.extent for axis in axes), "e")
-        rename = Rewriter(dict(zip(axes, index, strict=True)))
+        axes, strip = found.axes, self._strip
+        place = {strip: TILE_START.index} if strip else {}
+        names, index = axes_over((Rewriter(place).dim(axis.extent) for axis in axes), "e")
+        rename = Rewriter(place | dict(zip(axes, index, strict=True)))
         guard = rename.value(found.guard)
         listed = [*([key] if key else []), *columns]
         values = [apply("cast", dtypes.int32, Position(rename.dim(x.index))) for x in listed]
-        identifier = (names, guard, key is None, *values)
+        identifier = (strip, names, guard, key is None, *values)
         if identifier not in self._lists:
             name, entries = f"list{next(self._serials)}", _capacity(*axes)
 
@@ -242,8 +316,42 @@ class Lister:
             stage = Stage("sort ids" if key else "list ids", names, tuple(stores))
             listing = Listing(stage, buffer("starts", groups), buffer("lengths", groups), sorting)
             self._lists[identifier] = listing
-            self._fresh.append(listing)
+            if strip:
+                shelves = {x: shelf_for(x, strip.extent) for x in listing.results}
+                self.early.append(Early(listing, strip.extent, shelves))
+                self._shelves |= shelves
+            else:
+                self._fresh.append(listing)
         return self._lists[identifier]
+
+    def _read(self, buffer: Buffer, position: Dim, size: Dim, ahead: int = 0) -> Dim:
+        if self._strip:
+            buffer = self._shelves[buffer]
+            position += self._strip.index * buffer.shape[1]
+        return Lookup(Load(buffer, position), size, True, ahead).index
+
+    def _entries(
+        self,
+        listing: Listing,
+        group: Dim,
+        longest: int,
+        columns: Sequence[Var | Lookup],
+        ahead: int,
+    ) -> tuple[Var, dict[Any, Dim]]:
+        entry = Var("entry", self._read(listing.lengths, group, longest + 1))
+        position = self._read(listing.starts, group, _MOST_ENTRIES + 1) + entry.index
+        stores = listing.stage.stores[-len(columns) :]
+        far = [x for x in columns if isinstance(x, Lookup)] or columns
+        # The true range and not its bound: a pack copies all of it, and a last tile is short.
+        return entry, {
+            column: self._read(store.buffer, position, range_of(column), ahead * (column in far))
+            for column, store in zip(columns, stores, strict=True)
+        }
+
+
+def _varies(extent: Dim) -> bool:
+    """Whether it differs from tile to tile."""
+    return any(isinstance(x, Local) for x in variables(extent))
 
 
 def _capacity(*axes: Var) -> int:
@@ -263,20 +371,3 @@ def _remaining(
     stand_ins = Rewriter({pick: Var("pick", pick.high + 1).index for pick in picks})
     used = frozenset().union(*(stand_ins.value(part).variables for part in parts))
     return [axis for axis in axes if axis in used]
-
-
-def _read(buffer: Buffer, position: Dim, size: Dim, ahead: int = 0) -> Dim:
-    return Lookup(Load(buffer, position), size, True, ahead).index
-
-
-def _entries(
-    listing: Listing, group: Dim, longest: int, columns: Sequence[Var | Lookup], ahead: int
-) -> tuple[Var, dict[Any, Dim]]:
-    entry = Var("entry", _read(listing.lengths, group, longest + 1))
-    position = _read(listing.starts, group, _MOST_ENTRIES + 1) + entry.index
-    stores = listing.stage.stores[-len(columns) :]
-    # The true range and not its bound: a pack copies all of it, and a last tile is short.
-    return entry, {
-        column: _read(store.buffer, position, range_of(column), ahead * isinstance(column, Lookup))
-        for column, store in zip(columns, stores, strict=True)
-    }

@@ -6,11 +6,11 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tensorweld._core.index import Dim, Var, ceiling_divide
+from tensorweld._core.index import Dim, Var, ceiling_divide, variables
 from tensorweld._schedule.access import indices, range_of
 from tensorweld._schedule.choices import Prefetch
 from tensorweld._schedule.chooser import Chooser, Question
-from tensorweld._schedule.steps import Listing, Loop, Nest, Tiling
+from tensorweld._schedule.steps import TILE_START, Listing, Loop, Nest, Tiling
 from tensorweld._schedule.target import CACHE_LINE
 from tensorweld._stages.canonical import form
 from tensorweld._stages.expression import Load, Rewriter, lookups
@@ -31,7 +31,7 @@ class PrefetchQuestion(Question[Prefetch]):
 
     nest: Nest
     options: Sequence[Option]
-    is_owned: bool  # whether its task is one of several that own parts of a sum
+    is_owned: bool  # whether its task owns some columns only, of a sum or of a table
 
     @property
     def key(self) -> Hashable:
@@ -50,9 +50,20 @@ class PrefetchQuestion(Question[Prefetch]):
 def prefetching(nest: Nest, listings: Sequence[Listing], tiling: Tiling, chooser: Chooser) -> Nest:
     """`listings` are those that are made just before `nest`."""
     found = [*_next_ids(nest, listings, tiling.length), *_next_rows(nest, tiling.length)]
+    return _chosen(nest, found, tiling.owning.owners > 1, chooser)
+
+
+def prefetching_slabs(nest: Nest, tiling: Tiling, chooser: Chooser) -> Nest:
+    """Where a tile is a slab of columns, its rows lie too far apart for the processor to follow."""
+    return _chosen(nest, list(_next_pieces(nest, tiling.tile)), True, chooser)
+
+
+def _chosen(
+    nest: Nest, found: Sequence[tuple[Option, list[Load]]], is_apart: bool, chooser: Chooser
+) -> Nest:
     if not found:
         return nest
-    question = PrefetchQuestion(nest, [option for option, _ in found], tiling.owning.owners > 1)
+    question = PrefetchQuestion(nest, [option for option, _ in found], is_apart)
     choice = chooser.ask(question)
     ahead = Rewriter({_AHEAD: choice.rows})
     loads = (Load(x.buffer, ahead.dim(x.offset)) for n in choice.loads for x in found[n][1])
@@ -62,6 +73,23 @@ def prefetching(nest: Nest, listings: Sequence[Listing], tiling: Tiling, chooser
 def _lines(load: Load, start: Dim, elements: int) -> list[Load]:
     steps = range(0, elements, CACHE_LINE // load.dtype.itemsize)
     return [Load(load.buffer, start + n) for n in steps]
+
+
+def _next_pieces(nest: Nest, tile: int) -> Iterator[tuple[Option, list[Load]]]:
+    """The slab's part of a later row, of each buffer whose rows are taken in order."""
+    places = (Load(x.buffer, x.offset) for x in nest.stage.accesses if not x.buffer.per_thread)
+    for load in dict.fromkeys(x for x in places if TILE_START in x.variables):
+        steps = {
+            x.axis: stride(load.offset, x.axis) for x in nest.loops if x.axis in load.variables
+        }
+        columns = [axis for axis, step in steps.items() if step == 1]
+        rows = [axis for axis, step in steps.items() if step != 1]
+        if len(columns) == 1 and rows and indices(load.offset) and not lookups(load.offset):
+            later = Rewriter({rows[-1]: rows[-1].index + _AHEAD.index, columns[0]: 0})
+            start = later.dim(load.offset)
+            if variables(start).isdisjoint(x for y in nest.stage.reductions for x in y.axes):
+                lines = _lines(load, start, tile)
+                yield Option(True, (), len(lines)), lines
 
 
 def _next_ids(

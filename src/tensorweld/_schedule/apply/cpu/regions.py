@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -43,6 +43,7 @@ class Group:
     pieces: list[tuple[Var, Dim, Var] | None] = field(default_factory=list)
     round_rows: int = 1
     sites: tuple[str, ...] = ()
+    by_columns: bool = False  # its rows are the columns of a table
 
     @property
     def all_members(self) -> list[Member]:
@@ -55,7 +56,7 @@ class Group:
     @property
     def key(self) -> Hashable:
         rows = tuple(row and stage.axes.index(row) for stage, row in self.members)
-        return signature([x.stage for x in self.members]), rows, spelled(self.rows)
+        return signature([x.stage for x in self.members]), rows, spelled(self.rows), self.by_columns
 
     @property
     def name(self) -> str:
@@ -104,8 +105,13 @@ def alone(stage: Stage, chooser: Chooser) -> Group:
     return Group(row.extent if row else 1, [Member(stage, row)], sites=(chooser.trail[-1],))
 
 
-def form_groups(stages: Sequence[Stage], chooser: Chooser) -> list[Group]:
-    """Stages on one level need nothing from each other but rows of the same tile."""
+def form_groups(
+    stages: Sequence[Stage], columns: Mapping[Stage, Var], chooser: Chooser
+) -> list[Group]:
+    """Stages on one level need nothing from each other but rows of the same tile.
+
+    Those among `columns` have their axis already, and offer their tiles to no other stage.
+    """
     rows: dict[Stage, Var | None] = {}
     sites: dict[Stage, str] = {}
     gaps: dict[Stage, dict[Stage, int]] = {}
@@ -121,8 +127,12 @@ def form_groups(stages: Sequence[Stage], chooser: Chooser) -> list[Group]:
     while waiting:
         stage = waiting.popleft()
         ties = history.conflicts(stage)
+        if stage in columns:
+            place(stage, ties, columns[stage], False)
+            continue
         options = RowsQuestion(stage).options
-        choice = chooser.ask(RowsQuestion(stage, _feeds(stage, ties, rows, options)))
+        offered = [tie for tie in ties if tie.stage not in columns]
+        choice = chooser.ask(RowsQuestion(stage, _feeds(stage, offered, rows, options)))
         row = options.get(replace(choice, apart=False))
         if choice.total is not None:
             fill, adding, rest = accumulated(stage, stage.reductions[choice.total])
@@ -137,7 +147,12 @@ def form_groups(stages: Sequence[Stage], chooser: Chooser) -> list[Group]:
         row = rows[stage]
         groups[level[stage], row.extent if row else 1].append(Member(stage, row))
     return [
-        Group(size, members, sites=tuple(sites[member.stage] for member in members))
+        Group(
+            size,
+            members,
+            sites=tuple(sites[x.stage] for x in members if x.stage not in columns),
+            by_columns=any(x.stage in columns for x in members),
+        )
         for (_, size), members in groups.items()
     ]
 

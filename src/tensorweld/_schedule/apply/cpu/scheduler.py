@@ -8,13 +8,14 @@ from dataclasses import dataclass, field, replace
 
 from tensorweld._core.index import Dim, bounds, product, ravel
 from tensorweld._schedule.apply.cpu.blocks import BlocksQuestion, Setting, nest_of, spread
+from tensorweld._schedule.apply.cpu.columns import by_columns, reuse_whole, with_slabs
 from tensorweld._schedule.apply.cpu.lists import Lister
 from tensorweld._schedule.apply.cpu.packing import Packer, PacksQuestion
 from tensorweld._schedule.apply.cpu.partial_sums import share_sums
-from tensorweld._schedule.apply.cpu.prefetch import prefetching
+from tensorweld._schedule.apply.cpu.prefetch import prefetching, prefetching_slabs
 from tensorweld._schedule.apply.cpu.recompute import recompute
 from tensorweld._schedule.apply.cpu.regions import Group, Member, alone, form_groups
-from tensorweld._schedule.apply.cpu.shelves import shelved
+from tensorweld._schedule.apply.cpu.shelves import Early, listed_beforehand, shelved
 from tensorweld._schedule.apply.cpu.tiles import (
     TilesQuestion,
     in_long_streams,
@@ -46,9 +47,10 @@ from tensorweld._stages.stage import Stage
 def schedule(
     stages: Sequence[Stage], checks: Sequence[Buffer], threads: int, chooser: Chooser
 ) -> list[Step]:
-    groups = form_groups(stages, chooser)
+    groups = with_slabs(form_groups(stages, by_columns(stages, chooser), chooser), chooser)
     recompute(groups, chooser)
     groups = share_sums(groups, chooser)
+    reuse_whole(groups)
     scheduler = _Scheduler(groups, threads, chooser)
     steps: list[Step] = []
     last_write = {s.buffer: g for g in groups for stage in g.stages for s in stage.stores}
@@ -68,6 +70,8 @@ class _Surroundings:
     settled: set[Buffer]
     passes: tuple[tuple[Dim, Dim], ...] = ()
     once: list[tuple[Stage, tuple[str, ...]]] = field(default_factory=list)  # packs, with sites
+    early: list[Early] = field(default_factory=list)  # lists that serve all tiles
+    by_columns: bool = False
 
 
 class _Scheduler:
@@ -85,7 +89,7 @@ class _Scheduler:
         used = {buffer for stage in group.stages for buffer in stage.buffers}
         outside = {buffer for buffer in used if self.users[buffer] > 1}
         settled = used.difference(*(stage.written for stage in group.stages))
-        around = _Surroundings(Packer(self.formulas), settled)
+        around = _Surroundings(Packer(self.formulas), settled, by_columns=group.by_columns)
         main: Sequence[Step] = (
             [self._rounds(group, outside, around)]
             if group.deferred
@@ -95,6 +99,7 @@ class _Scheduler:
             (region,) = self._regions(alone(stage, self.chooser), set(stage.buffers), None)
             body = (replace(kernel, sites=sites + kernel.sites) for kernel in region.body)
             yield replace(region, body=tuple(body))
+        yield from listed_beforehand(around.early)
         yield from main
         for stage in group.stages:
             self._update_formulas(stage)
@@ -164,16 +169,19 @@ class _Scheduler:
     def _kernels(
         self, members: Sequence[Member], tiling: Tiling, around: _Surroundings | None, readers: int
     ) -> Iterator[Kernel]:
-        chooser, lister = self.chooser, Lister(self.chooser, readers)
+        chooser, by_columns = self.chooser, bool(around and around.by_columns)
+        lister = Lister(chooser, readers, around.settled if around and by_columns else None)
         if around:
             around.packer.start_region()
-        for origin, _ in members:
+        for origin, row in members:
             begun = len(chooser.trail)
             listings, stage = lister.listed(origin)
             is_listed = stage is not origin
             stage = collapsed(written_out(summed_in_registers(stage), chooser))
             nest, once, each_tile = self._nest(stage, tiling, around)
-            if is_listed and tiling.length != tiling.rows:
+            if by_columns and row:
+                nest = prefetching_slabs(nest, tiling, chooser)
+            elif is_listed and tiling.length != tiling.rows:
                 nest = prefetching(nest, listings, tiling, chooser)
             sites = tuple(chooser.trail[begun:])
             serving: list[Kernel] = [
@@ -186,6 +194,8 @@ class _Scheduler:
             if around:
                 around.once += [(pack, sites) for pack in once]
                 around.packer.forget(origin.written)
+        if around:
+            around.early += lister.early
 
     def _nest(
         self, stage: Stage, tiling: Tiling, around: _Surroundings | None

@@ -1,13 +1,41 @@
-"""Make a tile's lists and packs once, where the owners of many pieces would each make them."""
+"""Make lists and packs once, where many owners or many slabs would each make them."""
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
-from tensorweld._core.index import bounds, ceiling_divide, variables
-from tensorweld._schedule.steps import Kernel, Listing, Owning, Place, Region
+from tensorweld._core.index import Dim, bounds, ceiling_divide, variables
+from tensorweld._schedule.steps import Kernel, Listing, Owning, Place, Region, Tiling
 from tensorweld._schedule.target import CACHE_LINE
 from tensorweld._stages.expression import Buffer
+
+
+class Early(NamedTuple):
+    """A listing that runs once for each strip of rows, and leaves its results on shelves."""
+
+    listing: Listing
+    strips: Dim
+    shelves: dict[Buffer, Buffer]
+
+
+def shelf_for(buffer: Buffer, count: Dim) -> Buffer:
+    """Room for so many of `buffer`, which share no cache line."""
+    line = CACHE_LINE // buffer.dtype.itemsize
+    shape = count, ceiling_divide(buffer.size, line) * line
+    return Buffer(buffer.name, buffer.dtype, shape, "workspace")
+
+
+def listed_beforehand(lists: Iterable[Early]) -> Iterator[Region]:
+    alike: dict[Dim, list[Early]] = defaultdict(list)
+    for early in lists:
+        alike[early.strips].append(early)
+    for strips, some in alike.items():
+        shelves = {buffer: shelf for x in some for buffer, shelf in x.shelves.items()}
+        body = tuple(x.listing for x in some)
+        yield Region(Tiling(strips, strips, 1, 1, 1, 1), (), body, shelves=shelves)
 
 
 def shelved(region: Region) -> list[Region]:
@@ -22,10 +50,7 @@ def shelved(region: Region) -> list[Region]:
         ready = all(x in shelves for x in own) and all(x.per_thread for x in results)
         if ready and not _depends_on(kernel, owning.piece):
             early.append(kernel)
-            for buffer in results:
-                line = CACHE_LINE // buffer.dtype.itemsize
-                shape = tiles * owning.classes, ceiling_divide(buffer.size, line) * line
-                shelves[buffer] = Buffer(buffer.name, buffer.dtype, shape, "workspace")
+            shelves |= {buffer: shelf_for(buffer, tiles * owning.classes) for buffer in results}
     if not early:
         return [region]
     tasks = ceiling_divide(tiling.rows, tiling.tile)

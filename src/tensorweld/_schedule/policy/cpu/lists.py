@@ -6,9 +6,14 @@ import math
 
 from tensorweld._core.index import ceiling_divide
 from tensorweld._schedule.access import loads_in
-from tensorweld._schedule.apply.cpu.lists import Entries, SlotsQuestion, SortQuestion
+from tensorweld._schedule.apply.cpu.lists import (
+    Entries,
+    SlotsQuestion,
+    SortQuestion,
+    StripsQuestion,
+)
 from tensorweld._schedule.apply.cpu.prefetch import PrefetchQuestion
-from tensorweld._schedule.choices import Prefetch, Slots, Sort
+from tensorweld._schedule.choices import Prefetch, Slots, Sort, Strips
 from tensorweld._schedule.policy.costs import footprint, iterations, usual
 from tensorweld._schedule.policy.cpu.units import slab_bytes
 from tensorweld._schedule.target import CpuTarget
@@ -24,7 +29,12 @@ _LISTED_COLUMNS = 24  # that repay listing an id, in tests and clamps saved
 _PREFETCHED_COLUMNS = 4  # and in time not spent waiting for a large table
 _ENTRIES_AHEAD, _GROUPS_AHEAD = 32, 12  # between a prefetch and its use; about memory's latency
 _ROWS_AHEAD = 6  # the same, where each row has several entries
+_STRIP_ROWS = 4096  # more give each id more entries, but their slab would leave the second cache
 _MOST_PREFETCHES = 16  # for one input, in all the visits to a row
+
+
+def choose_strips(question: StripsQuestion, target: CpuTarget) -> Strips:
+    return Strips(_STRIP_ROWS)
 
 
 def choose_sort(question: SortQuestion, target: CpuTarget) -> Sort:
@@ -41,7 +51,7 @@ def choose_sort(question: SortQuestion, target: CpuTarget) -> Sort:
         alone = wide and pick.high < entries * width // _ADDS_FOR_A_KEY
         # An owner's piece stays in its cache, so sorting only gains where it saves stores.
         shared = question.readers >= _SORTED_SLABS and pick.high * _ENTRIES_FOR_A_KEY < entries
-        if alone or shared:
+        if alone or shared or question.is_early:
             return Sort(number, _GROUPS_AHEAD if footprint(store) > target.first_cache else 0)
     return Sort()
 
@@ -54,6 +64,8 @@ def _ahead(stage: Stage, entries: Entries, target: CpuTarget) -> int | None:
     """Prefetch from a table that cannot stay in the second-level cache between tiles."""
     accesses = loads_in(entries.total) if entries.total else stage.stores
     width = iterations(entries.others)
+    if not entries.picks:
+        return _GROUPS_AHEAD
     if any(lookups(x.offset) and footprint(x) > target.second_cache for x in accesses):
         return _ENTRIES_AHEAD if width >= _PREFETCHED_COLUMNS else None
     return 0 if width >= _LISTED_COLUMNS and entries.guard is not TRUE else None

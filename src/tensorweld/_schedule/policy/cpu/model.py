@@ -7,15 +7,27 @@ from typing import Any
 
 from tensorweld._schedule import choices
 from tensorweld._schedule.chooser import Policy
-from tensorweld._schedule.policy.cpu import blocking, lists, packing, recompute, rows, sums, tiling
+from tensorweld._schedule.policy.cpu import (
+    blocking,
+    columns,
+    lists,
+    packing,
+    recompute,
+    rows,
+    sums,
+    tiling,
+)
 from tensorweld._schedule.target import CpuTarget
 
 _DECIDERS: dict[type[choices.Choice], Callable[[Any, CpuTarget], choices.Choice]] = {
+    choices.Columns: columns.choose_columns,
+    choices.Slabs: columns.choose_slabs,
     choices.Rows: rows.choose_rows,
     choices.Recompute: recompute.choose_recompute,
     choices.Sharing: sums.choose_sharing,
     choices.Tiles: tiling.choose_tiles,
     choices.Pitch: tiling.choose_pitch,
+    choices.Strips: lists.choose_strips,
     choices.Sort: lists.choose_sort,
     choices.Slots: lists.choose_slots,
     choices.Prefetch: lists.choose_prefetch,

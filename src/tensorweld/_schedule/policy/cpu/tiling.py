@@ -7,7 +7,12 @@ from tensorweld._schedule.apply.cpu.regions import Group, Member
 from tensorweld._schedule.apply.cpu.tiles import PitchQuestion, TilesQuestion
 from tensorweld._schedule.choices import WHOLE_CHUNK, Pitch, Tiles
 from tensorweld._schedule.policy.costs import footprint, power_of_two, terms, usual, work
-from tensorweld._schedule.policy.cpu.units import SLAB_VECTORS, TASK_WORK, slab_floats
+from tensorweld._schedule.policy.cpu.units import (
+    SLAB_VECTORS,
+    TABLE_SLAB_BYTES,
+    TASK_WORK,
+    slab_floats,
+)
 from tensorweld._schedule.target import CACHE_LINE, CpuTarget
 from tensorweld._stages.expression import Buffer, lookups
 from tensorweld._stages.stage import stride
@@ -38,6 +43,8 @@ _CROWDING_BYTES = 512  # rows that are a multiple of this apart use few of a cac
 def choose_tiles(question: TilesQuestion, target: CpuTarget) -> Tiles:
     group, threads = question.group, target.threads
     rows, fixed = usual(group.rows), group.tasks
+    if group.by_columns:
+        return _slabs(group)
     row_work = max(1, sum(map(work, group.stages)) // rows)
     most, reuses = _most_rows(group, question.passed, target)
     wanted = fixed or (1 if threads == 1 else threads * _TASKS_FOR_A_THREAD)
@@ -64,6 +71,12 @@ def choose_tiles(question: TilesQuestion, target: CpuTarget) -> Tiles:
     streams = tile == _STREAMS and all(map(_only_streams, group.members))
     streams = streams and question.allows(Tiles(tile, wanted, streams=True))
     return Tiles(tile, wanted, granule, least, ample, streams=streams)
+
+
+def _slabs(group: Group) -> Tiles:
+    found = (x for stage in group.stages for x in stage.accesses if lookups(x.offset))
+    tile = TABLE_SLAB_BYTES // max((x.buffer.dtype.itemsize for x in found), default=1)
+    return Tiles(tile, group.tasks or ceiling_divide(usual(group.rows), tile), tile)
 
 
 def _is_sparse(group: Group) -> bool:

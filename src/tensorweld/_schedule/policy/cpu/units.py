@@ -9,6 +9,9 @@ SLAB_VECTORS = (
     8  # of a table's row that are gathered or scattered at once; half of AVX2's registers
 )
 LAST_CACHE = 4 << 20  # bytes that stay in the last cache, whatever else shares it
+# Of each row, where a table is worked through by columns. Processors fetch lines in pairs, and
+# anything wider leaves too few of the rows in a cache.
+TABLE_SLAB_BYTES = 128
 _FLOAT_BYTES = 4
 _NOTICED_SHARE = 4  # data that fills a quarter of the second-level cache pushes other data out
 
