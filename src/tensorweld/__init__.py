@@ -145,7 +145,14 @@ from tensorweld._tensor.elementwise import (
     trunc,
     where,
 )
-from tensorweld._tensor.indexing import gather, scatter_add, take, take_along_axis
+from tensorweld._tensor.indexing import (
+    gather,
+    scatter_add,
+    scatter_max,
+    scatter_min,
+    take,
+    take_along_axis,
+)
 from tensorweld._tensor.inspection import (
     __array_namespace_info__,
     astype,
@@ -404,6 +411,8 @@ __all__ = [
     "round",
     "rsqrt",
     "scatter_add",
+    "scatter_max",
+    "scatter_min",
     "searchsorted",
     "sign",
     "signbit",

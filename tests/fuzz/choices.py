@@ -58,7 +58,8 @@ class Drawer:
         buffers = list(enumerate(question.buffers))
         copied = self.subset(n for n, x in buffers if question.can_copy(x))
         able = [n for n, x in buffers if question.can_trim(x, n in copied)]
-        return c.Slabs(copied, self.subset(able, 0.8))
+        staged = self.subset(range(len(question.group.members)))
+        return c.Slabs(copied, self.subset(able, 0.8), staged)
 
     def strips(self, question):
         return c.Strips(self.some(None, 2, 3, 8, 100, chance=0.8))

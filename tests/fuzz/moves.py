@@ -188,7 +188,9 @@ def gather(pool):
 
 
 def scatter(pool):
-    op = pool.choice([ops.ScatterAdd, ops.ScatterAdd, ops.ScatterSet])
+    op = pool.choice(
+        [*[ops.ScatterAdd, ops.ScatterSet] * 2, ops.ScatterAdd, ops.ScatterMax, ops.ScatterMin]
+    )
     table = pool.pick("iuf" if op is ops.ScatterAdd else "biuf", rank=1)
 
     def into(start):

@@ -84,8 +84,15 @@ class _Step:
         if self.limits and isinstance(op, ops.Extremum):
             widest = self.slacks[0].max(op.axes)
             return np.maximum(widest, EITHER_ZERO * (self.value == 0))
+        if self.limits and isinstance(op, ops.ScatterExtremum):
+            table, rows = self.slacks[0], self.slacks[2]
+            inputs = [table, self.arrays[1], rows]
+            widest = ops.ScatterMax(op.shared, op.masked).evaluate(self.node, inputs, self.sizes)
+            return np.maximum(widest, EITHER_ZERO * (self.value == 0))
         if not self.unsure:
             return 0.0
+        if isinstance(op, ops.ScatterExtremum):
+            return np.inf
         if isinstance(op, ops.Reduction):
             return self.slacks[0].sum(op.axes)
         return np.inf if isinstance(op, ops.Contract) else self._on(*self.slacks)

@@ -158,7 +158,7 @@ def _indexed():
     ]:
         ids = whole(*picks, low=-1 if masked else 0, high=3)
         yield use(ops.Gather(shared, masked), real(*table), ids)
-        for op in (ops.ScatterAdd, ops.ScatterSet):
+        for op in (ops.ScatterAdd, ops.ScatterMax, ops.ScatterMin, ops.ScatterSet):
             yield use(op(shared, masked), real(*table), ids, real(*picks, *table[shared + 1 :]))
 
 

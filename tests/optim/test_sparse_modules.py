@@ -94,3 +94,14 @@ def test_a_shared_step_without_ranks_is_the_compiled_step():
     assert_allclose(got, trained(optimiser), atol=1e-6)
     with pytest.raises(tw.TraceError, match="outside jit"):
         trained(optimiser, lambda _: tw.jit(lambda *xs: step(*xs, samples=1)))
+
+
+@pytest.mark.parametrize("slots", [1, 80])
+def test_scratch_follows_the_entries_or_the_rows_whichever_are_fewer(slots):
+    rows, width, size = 4096, 128, 256
+    b = tw.GraphBuilder()
+    hidden = b.affine("table", rows, width)(b.sparse_input("ids", size=rows, nnz=slots))
+    graph = b.build(b.affine("out", width, 1)(nn.relu(hidden)) ** 2, threads=1)
+    plan = tw.Trainer(graph, optim.AdamW(sparse=True)).plan(size)
+    touched = 4 * width * min(rows, size * slots)
+    assert plan.scratch_bytes + plan.workspace_bytes < 2.5 * touched + 2**20

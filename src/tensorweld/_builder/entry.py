@@ -35,7 +35,6 @@ class Entry:
         updates: Mapping[Node, Node] | None = None,
         rules: Sequence[str] = (),
         expendable: bool = False,
-        scribbled: Sequence[Node] = (),
     ) -> None:
         updates = updates or {}
         roots = [*outputs.values(), *updates.values()]
@@ -49,8 +48,7 @@ class Entry:
         donations = {len(outputs) + n: places[node] for n, node in enumerate(updates)}
         self._names = [*outputs, *(f"new {node.op.label().split(' ', 1)[1]}" for node in updates)]
         self._output_count = len(outputs)
-        spare = [places[node] for node in scribbled]
-        self._executable = Executable(parameters, roots, options, donations, expendable, spare)
+        self._executable = Executable(parameters, roots, options, donations, expendable)
 
     def __call__(self, batch: Batch, allow_empty: bool = False) -> list[Array]:
         arrays, size = read_batch(batch, self._inputs, self._needed)

@@ -19,14 +19,12 @@ class Program:
     Each pair in `donations` is the position of an output and that of an input of the same type.
     The output is written over that input, and only once every index has been found in range.
     If those inputs are `expendable`, it may be written sooner, which lets more kernels join.
-    The `scribbled` inputs hold nothing of value, so a call may be stopped after writing to them.
     """
 
     inputs: tuple[Node, ...]
     outputs: tuple[Node, ...]
     donations: tuple[tuple[int, int], ...] = ()
     expendable: bool = field(default=False, kw_only=True)
-    scribbled: tuple[int, ...] = field(default=(), kw_only=True)
 
     @cached_property
     def nodes(self) -> list[Node]:

@@ -90,7 +90,17 @@ from tensorweld._ops.functions import (
     Tan,
     Tanh,
 )
-from tensorweld._ops.indexing import CheckIndex, Gather, Indexed, Scatter, ScatterAdd, ScatterSet
+from tensorweld._ops.indexing import (
+    CheckIndex,
+    Gather,
+    Indexed,
+    Scatter,
+    ScatterAdd,
+    ScatterExtremum,
+    ScatterMax,
+    ScatterMin,
+    ScatterSet,
+)
 from tensorweld._ops.leaves import (
     Constant,
     Data,
@@ -175,6 +185,9 @@ __all__ = [
     "Round",
     "Scatter",
     "ScatterAdd",
+    "ScatterExtremum",
+    "ScatterMax",
+    "ScatterMin",
     "ScatterSet",
     "ShiftLeft",
     "ShiftRight",

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -16,9 +17,10 @@ from tensorweld._core.dtypes import Array
 from tensorweld._core.errors import DTypeError, IndexRangeError, ShapeError
 from tensorweld._core.index import Dim, known
 from tensorweld._graph.node import Node, Op, Requirement, Sizes, Tangents, Type
+from tensorweld._ops.arithmetic import divide, multiply
 from tensorweld._ops.base import Linear, check_same_dtype
 from tensorweld._ops.broadcasting import all_mapped, broadcast_to, full, full_like
-from tensorweld._ops.elementwise import Identity, equal, where
+from tensorweld._ops.elementwise import Identity, cast, equal, where
 from tensorweld._ops.leaves import Iota
 from tensorweld._ops.views import move_axis, reshape
 
@@ -112,6 +114,8 @@ class Gather(Indexed, Linear):
 class Scatter(Indexed):
     """`(table, ids, rows)`: the table, with `rows` put where `ids` says."""
 
+    combine: ClassVar[str | None]
+
     def infer(self, *inputs: Type) -> Type:
         table, ids, rows = inputs
         check_same_dtype(self.name, [table, rows])
@@ -130,7 +134,7 @@ class Scatter(Indexed):
 class ScatterAdd(Scatter):
     """Rows are added to the table, and those with the same id add up."""
 
-    name = "scatter_add"
+    name, combine = "scatter_add", "add"
 
     def evaluate(self, node: Node, inputs: Sequence[Array], sizes: Sizes) -> Array:
         table, ids, rows = inputs
@@ -144,10 +148,48 @@ class ScatterAdd(Scatter):
         return cotangent, None, Gather(self.shared, self.masked)(cotangent, node.inputs[1])
 
 
-class ScatterSet(Scatter):
-    """Rows replace the table's. Of those with the same id, the last stays."""
+class ScatterExtremum(Scatter):
+    """NaN wins. Tied elements, the table's among them, share the gradient equally."""
 
-    name = "scatter_set"
+    function: ClassVar[np.ufunc]
+
+    def evaluate(self, node: Node, inputs: Sequence[Array], sizes: Sizes) -> Array:
+        table, ids, rows = inputs
+        result = table.copy()
+        if table.size:
+            positions, present = self.positions(table, ids)
+            self.function.at(result, tuple(p[present] for p in positions), rows[present])
+        return result
+
+    def jvp(self, node: Node, tangents: Tangents) -> Node | None:
+        (table, ids, rows), add = node.inputs, ScatterAdd(self.shared, self.masked)
+        wide = dtypes.working_dtype(node.dtype)  # 16 bits cannot count the ties
+        best = node, Gather(self.shared, self.masked)(node, ids)
+        kept, won = (cast(equal(*pair), wide) for pair in zip((table, rows), best, strict=True))
+        own, added = (
+            multiply(cast(tangent, wide), chosen) if tangent else full_like(chosen, 0)
+            for tangent, chosen in ((tangents[0], kept), (tangents[2], won))
+        )
+        return cast(divide(add(own, ids, added), add(kept, ids, won)), node.dtype)
+
+
+class ScatterMax(ScatterExtremum):
+    name, combine, function = "scatter_max", "maximum", np.maximum
+
+
+class ScatterMin(ScatterExtremum):
+    name, combine, function = "scatter_min", "minimum", np.minimum
+
+
+@dataclass(frozen=True)
+class ScatterSet(Scatter):
+    """Rows replace the table's. Of those with the same id, the last stays.
+
+    `distinct` promises that no id stands twice. Rows can then be updated in place, by any thread.
+    """
+
+    name, combine = "scatter_set", None
+    distinct: bool = False
 
     def evaluate(self, node: Node, inputs: Sequence[Array], sizes: Sizes) -> Array:
         table, ids, rows = inputs

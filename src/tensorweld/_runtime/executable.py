@@ -57,8 +57,7 @@ class Executable:
     """`outputs` as a function of `parameters`. It is compiled when first called.
 
     `donations` maps an output's position to that of the parameter whose array it overwrites.
-    If those arrays are `expendable`, a call that fails may have overwritten them too. So may
-    one that is interrupted, if they are among the `scribbled`.
+    If those arrays are `expendable`, a call that fails may have overwritten them too.
     """
 
     def __init__(
@@ -68,7 +67,6 @@ class Executable:
         options: Options,
         donations: Mapping[int, int] | None = None,
         expendable: bool = False,
-        scribbled: Sequence[int] = (),
     ) -> None:
         self.written, self.options = tuple(outputs), options
         self.rules: list[str] = []
@@ -88,7 +86,6 @@ class Executable:
             tuple(outputs),
             tuple((donations or {}).items()),
             expendable=expendable,
-            scribbled=tuple(scribbled),
         )
         self._requirements = {
             requirement

@@ -43,10 +43,11 @@ class Columns(Choice):
 
 @dataclass(frozen=True)
 class Slabs(Choice):
-    """The buffers of which a region that goes by columns keeps a slab with its rows together."""
+    """What a region that goes by columns keeps a slab of, with its rows together."""
 
-    copied: tuple[int, ...] = ()
-    trimmed: tuple[int, ...] = ()  # of these, only the rows that are looked up are made
+    copied: tuple[int, ...] = ()  # buffers
+    trimmed: tuple[int, ...] = ()  # buffers, of which only the rows that are looked up are made
+    staged: tuple[int, ...] = ()  # scatters, whose rows are then worked out once for all their ids
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ def form_with(stage: Stage, extra: Sequence[Load]) -> str:
         lines.append(line)
     for store in stage.stores:
         parts = numbers[store.buffer], numbers[store.value], numbers[store.guard], store.combine
-        lines.append(f"store {parts} {dims([store.offset])}")
+        lines.append(f"store {parts} {store.distinct} {dims([store.offset])}")
     lines.append(dims(dim for axis in stage.axes for dim in (axis.index, axis.extent)))
     lines.append(str(stage.in_order))
     return hashlib.blake2b("\n".join(lines).encode(), digest_size=16).hexdigest()

@@ -90,8 +90,13 @@ def _readers(writer: Stage, output: Buffer, donated: Buffer, users: list[Stage])
         for store in stores
         if may_overlap(load, store)
         and not _copies_itself(store)
-        and not (reader is writer and store.is_plain and load.offset == store.offset)
+        and not (reader is writer and _is_alone(store) and load.offset == store.offset)
     }
+
+
+def _is_alone(store: Store) -> bool:
+    """Whether no other iteration writes the same element."""
+    return store.is_plain or store.distinct
 
 
 def _order_after(waits: dict[Stage, set[Stage]], followers: dict[Stage, set[Stage]]) -> bool:

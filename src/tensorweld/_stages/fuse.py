@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from tensorweld._core.index import Dim, Var, variables
+from tensorweld._core.index import Dim, variables
 from tensorweld._stages.expression import TRUE, Buffer, Load, Rewriter, Value, lookups
 from tensorweld._stages.stage import Conflict, Stage, Store, conflicts
 
@@ -14,19 +14,22 @@ _MOST_ITEMS = 256  # beyond these, registers spill and compiling slows down
 _MOST_BUFFERS = 16
 
 
-def fuse(stages: Sequence[Stage]) -> list[Stage]:
+def fuse(stages: Sequence[Stage], donated: Mapping[Buffer, Buffer]) -> list[Stage]:
+    """`donated` gives the input that an output will be written over."""
     ties = conflicts(stages)
     depth: dict[Stage, int] = {}
     for stage in stages:
         depth[stage] = max((depth[tie.stage] + 1 for tie in ties[stage]), default=0)
     merged: list[Stage] = []
     position: dict[Stage, int] = {}
-    visitors: dict[tuple[tuple[Var, ...], Buffer, Dim], list[int]] = defaultdict(list)
+    visitors: dict[Hashable, list[int]] = defaultdict(list)
     for stage in sorted(stages, key=depth.__getitem__):
         earliest = max((position[tie.stage] for tie in ties[stage]), default=0)
         keys = [(stage.axes, *access) for access in _full_accesses(stage)]
         for host in sorted({n for key in keys for n in visitors[key][-4:] if n >= earliest}):
             inner = [tie for tie in ties[stage] if position[tie.stage] == host]
+            if _spoils(stage, merged[host], donated):
+                continue
             if joined := _joined(merged[host], stage, inner):
                 merged[host], position[stage] = joined, host
                 break
@@ -38,9 +41,16 @@ def fuse(stages: Sequence[Stage]) -> list[Stage]:
     return without_unread(merged)
 
 
-def _full_accesses(stage: Stage) -> Iterator[tuple[Buffer, Dim]]:
+def _spoils(stage: Stage, host: Stage, donated: Mapping[Buffer, Buffer]) -> bool:
+    """Whether a sum would change an input that `host` still reads, and so need a copy of it."""
+    return any(x.combine and donated.get(x.buffer) in host.buffers for x in stage.stores)
+
+
+def _full_accesses(stage: Stage) -> Iterator[tuple[Buffer | Value, Dim]]:
     """The accesses that touch another element in every iteration: those are worth sharing."""
-    if all(_may_share(store, stage) for store in stage.stores):
+    if (first := stage.stores[0]).distinct:  # each may read what another overwrites
+        yield first.guard, first.offset
+    elif all(_may_share(store, stage) for store in stage.stores):
         for access in stage.accesses:
             if not lookups(access.offset) and variables(access.offset).issuperset(stage.axes):
                 yield access.buffer, access.offset
@@ -56,7 +66,9 @@ def _may_share(store: Store, stage: Stage) -> bool:
 
 def _joined(host: Stage, stage: Stage, ties: Sequence[Conflict]) -> Stage | None:
     (store,) = stage.stores
-    if stage.reductions or (host.reductions and not store.is_plain):
+    if store.distinct and not ties:
+        return replace(host, stores=(*host.stores, store))
+    if store.distinct or stage.reductions or (host.reductions and not store.is_plain):
         return None
     written = {Load(s.buffer, s.offset): s.value for s in host.stores if s.is_plain}
     forwarded: dict[Value, Value] = {}

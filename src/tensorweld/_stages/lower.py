@@ -29,7 +29,13 @@ from tensorweld._stages.expression import (
     reduce,
 )
 from tensorweld._stages.normalise import Check, NormalProgram
-from tensorweld._stages.placement import MANY_PIECES, accumulates, stored_nodes, summed_sizes
+from tensorweld._stages.placement import (
+    MANY_PIECES,
+    accumulates,
+    is_distinct,
+    stored_nodes,
+    summed_sizes,
+)
 from tensorweld._stages.stage import Stage, Store, axes_over
 
 _LOGICAL = {"add": "or", "maximum": "or", "multiply": "and", "minimum": "and"}
@@ -122,13 +128,13 @@ class _Lowering:
 
     def _scatter(self, node: Node, op: ops.Scatter, buffer: Buffer) -> None:
         table, ids, rows = node.inputs
-        if self.ready.get(table) is not buffer:
+        if self.ready.get(table) is not buffer and not self._hides_table(node):
             self._fill("fill", table, buffer)
         axes, index = axes_over(rows.shape)
         place, guard = self._row(op, table, ids, index, False)
         value, combine = self._at(rows, index), None
-        if isinstance(op, ops.ScatterAdd):
-            combine = _combine("add", node)
+        if op.combine:
+            combine = _combine(op.combine, node)
             if isinstance(value, Apply) and value.name == "where" and value.operands[0] is guard:
                 value = value.operands[1]
         elif table.shape[op.shared] == 1 and guard is TRUE:
@@ -136,7 +142,15 @@ class _Lowering:
             for position, size in zip(index[op.shared :], ids.shape[op.shared :], strict=False):
                 guard = apply("and", dtypes.bool_, guard, holds(position + 1 - size))
         value = Rewriter({guard: TRUE}).value(value)
-        self._emit(op.name, axes, Store(buffer, ravel(place, node.shape), value, combine, guard))
+        store = Store(buffer, ravel(place, node.shape), value, combine, guard, is_distinct(node))
+        self._emit(op.name, axes, store)
+
+    def _hides_table(self, node: Node) -> bool:
+        """Whether only the rows that a scatter replaces are ever read."""
+        op = node.op
+        if not isinstance(op, ops.ScatterSet) or self.uses[node] != 1:
+            return False
+        return ops.Gather(op.shared, op.masked)(node, node.inputs[1]) in self.uses
 
     def _clear(self, node: Node, buffer: Buffer, combine: str) -> None:
         axes, index = axes_over(node.shape)

@@ -70,7 +70,6 @@ class NormalProgram(Program):
                 detail = node.op.bits if isinstance(node.op, ops.Constant) else node.op.label()
                 parts.append((detail, node.type, [numbers[x] for x in node.inputs]))
         parts += [
-            self.scribbled,
             [numbers[x] for x in self.roots],
             [(x.name, x.high) for x in self.symbols],
         ]
@@ -113,11 +112,10 @@ def normalise(program: Program) -> NormalProgram:
         program.donations,
         tuple(checks.values()),
         expendable=program.expendable,
-        scribbled=program.scribbled,
     )
 
 
-_ACCUMULATING = (ops.Reduction, ops.Contract, ops.ScatterAdd, ops.Fold)
+_ACCUMULATING = (ops.Reduction, ops.Contract, ops.ScatterAdd, ops.ScatterExtremum, ops.Fold)
 
 
 def _untransposed(op: ops.Contract, *operands: Node) -> Node:

@@ -14,10 +14,10 @@ from tensorweld._stages.split import split
 def build_stages(program: NormalProgram) -> Lowered:
     """A donated output has no buffer of its own: its entry in `outputs` is the input's."""
     lowered = lower(program)
-    stages = fuse([piece for stage in lowered.stages for piece in split(stage)])
     outputs = list(lowered.outputs)
+    pairs = [(outputs[output], lowered.inputs[given]) for output, given in program.donations]
+    stages = fuse([piece for stage in lowered.stages for piece in split(stage)], dict(pairs))
     if program.donations:
-        pairs = [(outputs[output], lowered.inputs[given]) for output, given in program.donations]
         checks = [] if program.expendable else [buffer for _, buffer in lowered.checks]
         stages = donate(stages, pairs, checks)
         for output, given in program.donations:

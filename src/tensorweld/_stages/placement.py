@@ -88,6 +88,10 @@ def _streams_matrix(node: Node, op: ops.Contract) -> bool:
     return False
 
 
+def is_distinct(node: Node) -> bool:
+    return isinstance(node.op, ops.ScatterSet) and node.op.distinct
+
+
 def stored_nodes(program: NormalProgram, results: set[Node]) -> set[Node]:
     """The `results`, and the other nodes that deserve memory."""
     stored = set(results)
@@ -97,19 +101,34 @@ def stored_nodes(program: NormalProgram, results: set[Node]) -> set[Node]:
     for node in reversed(program.nodes):
         if not node.inputs or (node not in stored and node not in demands):
             continue
+        stored.update(_needed_first(node, donated))
         if node in stored or _needs_memory(node, demands[node]):
             stored.add(node)
-            demand = Demand(frozenset([node]))
+            # Scatters to the same distinct rows become one stage, and so are one place.
+            demand = Demand(frozenset([(node.inputs[1],) if is_distinct(node) else node]))
         else:
             demand = demands[node]
         demand = demand._replace(depth=demand.depth + 1)
-        for x, passed in zip(node.inputs, _passed_on(node, demand, donated), strict=True):
+        for x, passed in zip(node.inputs, _passed_on(node, demand), strict=True):
             demands[x] = demands[x].joined(passed) if x in demands else passed
             readers[x].add(node)
     for node in program.nodes:
         if node in stored and node not in results and summed_sizes(node) and not accumulates(node):
             _store_after_epilogue(node, stored, readers)
     return stored
+
+
+def _needed_first(node: Node, donated: set[Node]) -> Iterator[Node]:
+    """A scatter's rows may come from the table, so they must be ready before it is overwritten."""
+    if not isinstance(node.op, ops.Scatter) or is_distinct(node):
+        return
+    table, rows = node, node.inputs[2]
+    while isinstance(table.op, ops.Scatter | ops.Reshape):
+        table = table.inputs[0]
+    while isinstance(rows.op, ops.View) and rows.inputs[0] is not table:
+        rows = rows.inputs[0]
+    if table in donated and rows.inputs:
+        yield rows
 
 
 def _needs_memory(node: Node, demand: Demand) -> bool:
@@ -150,7 +169,7 @@ def _is_light(x: Node, reader: Node) -> bool:
     return isinstance(x.op, ops.Broadcast) or x.type.size != reader.type.size or x.type.size == 1
 
 
-def _passed_on(node: Node, demand: Demand, donated: set[Node]) -> Iterator[Demand]:
+def _passed_on(node: Node, demand: Demand) -> Iterator[Demand]:
     """The demand that `node` puts on each of its inputs."""
     op, types = node.op, [x.type for x in node.inputs]
     if product(summed_sizes(node)) != 1:
@@ -170,13 +189,9 @@ def _passed_on(node: Node, demand: Demand, donated: set[Node]) -> Iterator[Deman
         yield source._replace(summed=True)
         yield demand.through((node, 1))._replace(repeated=node.type.size != ids.size, reused=False)
     elif isinstance(op, ops.Scatter):
-        first = node
-        while isinstance(first.op, ops.Scatter):
-            first = first.inputs[0]
         yield demand.through(0)
         yield demand.through(1)._replace(repeated=True, summed=True)
-        # Rows that are computed from a table cannot be worked out while it is overwritten.
-        yield _repeating(demand._replace(summed=True), first in donated, first in donated)
+        yield demand._replace(summed=True)
     elif isinstance(op, ops.Reshape):
         merges = any(sum(n != 1 for n in types[0].shape[g]) > 1 for _, g in op.groups(types[0]))
         yield demand.through(op)._replace(tangled=demand.tangled or merges)

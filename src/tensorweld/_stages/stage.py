@@ -30,6 +30,7 @@ class Store:
     value: Value
     combine: str | None = None  # how it joins what is there; None overwrites
     guard: Value = TRUE
+    distinct: bool = False  # although it looks its rows up, no two iterations meet
 
     @cached_property
     def is_plain(self) -> bool:
@@ -38,14 +39,16 @@ class Store:
 
     def owned_along(self, axis: Var) -> bool:
         """Whether iterations that differ in `axis` never touch the same element."""
-        if self.is_plain and axis in variables(self.offset):
+        if (self.is_plain or self.distinct) and axis in variables(self.offset):
             return True
         places = coordinates(self.offset, self.buffer.shape)
         return any(terms_of(place) == ((axis, 1),) for place in places)
 
     def rewritten(self, rewriter: Rewriter) -> Store:
         offset, value = rewriter.dim(self.offset), rewriter.value(self.value)
-        return Store(self.buffer, offset, value, self.combine, rewriter.value(self.guard))
+        return Store(
+            self.buffer, offset, value, self.combine, rewriter.value(self.guard), self.distinct
+        )
 
 
 @dataclass(frozen=True, eq=False)

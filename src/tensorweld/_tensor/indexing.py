@@ -38,12 +38,26 @@ def gather(table: Operand, ids: Operand, axis: int = 0) -> Tensor:
 
 def scatter_add(table: Operand, ids: Operand, rows: Operand, axis: int = 0) -> Tensor:
     """`table` with `rows` added where `gather` would read them. Repeated ids add up."""
+    return _scattered(ops.ScatterAdd(), table, ids, rows, axis)
+
+
+def scatter_max(table: Operand, ids: Operand, rows: Operand, axis: int = 0) -> Tensor:
+    """Like `scatter_add`, but the largest value stays. Ties share the gradient equally."""
+    return _scattered(ops.ScatterMax(), table, ids, rows, axis)
+
+
+def scatter_min(table: Operand, ids: Operand, rows: Operand, axis: int = 0) -> Tensor:
+    """Like `scatter_add`, but the smallest value stays. Ties share the gradient equally."""
+    return _scattered(ops.ScatterMin(), table, ids, rows, axis)
+
+
+def _scattered(op: ops.Scatter, table: Operand, ids: Operand, rows: Operand, axis: int) -> Tensor:
     base, updates = promoted(table, rows)
-    along = as_axis("scatter_add", axis, base.rank)
-    picks = checked_indices("scatter_add", index_node(ids), base.shape[along])
+    along = as_axis(op.name, axis, base.rank)
+    picks = checked_indices(op.name, index_node(ids), base.shape[along])
     updates = ops.broadcast_to(updates, with_size(base.shape, along, *picks.shape))
     updates = ops.transpose(updates, inverse(placement(picks.rank, along, updates.rank)))
-    result = ops.ScatterAdd()(ops.move_axis(base, along, 0), picks, updates)
+    result = op(ops.move_axis(base, along, 0), picks, updates)
     return Tensor(ops.move_axis(result, 0, along))
 
 

@@ -15,7 +15,6 @@ from tensorweld._builder.entry import Entry
 from tensorweld._builder.graph import Graph
 from tensorweld._builder.inputs import Batch, listed
 from tensorweld._builder.weights import Weight, checked_values, handed_out
-from tensorweld._core import dtypes
 from tensorweld._core.caching import cached_property
 from tensorweld._core.dtypes import Array, DType, working_dtype
 from tensorweld._core.errors import GraphError, InputError, TensorweldError
@@ -30,8 +29,7 @@ from tensorweld._train.parallel import Exchange, settings_of
 from tensorweld._train.ranks import Ranks
 from tensorweld.optim import AdamW, Optimiser
 from tensorweld.optim._base import checked_rate
-from tensorweld.optim._driver import Gradient, advanced, check_names, sparse_lookups
-from tensorweld.optim._rows import touched_rows
+from tensorweld.optim._driver import Gradient, advanced, check_names, sparse_lookups, to_apply
 
 
 class _Scalars:
@@ -84,7 +82,6 @@ class Trainer:
         self._scalars: dict[tuple[Optimiser, DType], _Scalars] = {}
         self._held: dict[Node, Array] = {}
         self._updates: dict[Node, Node] = {}
-        self._row_owners: list[Node] = []
         self._stepping: int | None = None  # the thread that is inside a step
         weights = {name: graph._weights[name] for name in gradients}
         parts = {name: self._part(weight, gradients[name]) for name, weight in weights.items()}
@@ -229,8 +226,7 @@ class Trainer:
         if self._exchange:  # the optimiser alone, which must give every rank the same bits
             return Entry({}, held, {}, replace(graph._options, tune=False), self._updates)
         loss, _, rules = graph._derivative
-        given = graph._inputs, held, {"loss": loss}, graph._options, self._updates, rules
-        return Entry(*given, scribbled=self._row_owners)
+        return Entry(graph._inputs, held, {"loss": loss}, graph._options, self._updates, rules)
 
     def _hold(self, title: str, shape: tuple[int, ...], dtype: DType) -> Node:
         node = ops.parameter(title, Type(dtype, shape))
@@ -238,18 +234,11 @@ class Trainer:
         return node
 
     def _part(self, weight: Weight, gradient: Node) -> Gradient:
+        if not self._exchange:
+            return to_apply(self.optimiser, weight.name, gradient)
         lookups = sparse_lookups(self.optimiser, weight.name, gradient)
-        if self._exchange:
-            uses = self._exchange.uses(weight.name, lookups) if lookups else None
-            return Gradient(
-                self._exchange.summed(f"gradient of {weight.name}", gradient), uses=uses
-            )
-        if not lookups:
-            return Gradient(gradient)
-        owners = self._hold(f"row owners of {weight.name}", weight.shape[:1], dtypes.int32)
-        self._row_owners.append(owners)
-        ids, rows, self._updates[owners] = touched_rows(lookups, owners)
-        return Gradient(rows, ids)
+        uses = self._exchange.uses(weight.name, lookups) if lookups else None
+        return Gradient(self._exchange.summed(f"gradient of {weight.name}", gradient), uses=uses)
 
     def _state(self, weight: Weight) -> list[Node]:
         """The weight followed by its slots. They and its scalars are held from here on."""
@@ -259,6 +248,7 @@ class Trainer:
             self._held |= self._scalars[key].held
         state = [weight.node]
         for slot in optimiser.slots:
-            state.append(self._hold(f"{slot} of {weight.name}", weight.shape, dtype))
+            shape = optimiser._slot_shape(weight.shape)
+            state.append(self._hold(f"{slot} of {weight.name}", shape, dtype))
             self._slots[slot][weight.name] = self._held[state[-1]]
         return state

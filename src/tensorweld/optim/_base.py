@@ -6,7 +6,7 @@ import math
 import numbers
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 from tensorweld._core.errors import InputError
 from tensorweld._flags import check_flag_fields
@@ -14,6 +14,7 @@ from tensorweld._tensor.elementwise import where
 from tensorweld._tensor.tensor import Tensor
 
 Tensors = Mapping[str, Tensor]
+_Size = TypeVar("_Size")
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,9 @@ class Optimiser:
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """The next weight and slots. It must treat each element on its own."""
         raise NotImplementedError
+
+    def _slot_shape(self, shape: tuple[_Size, ...]) -> tuple[_Size | int, ...]:
+        return shape
 
     def _limited(self, weight: Tensor) -> Tensor:
         if self.weight_limits is None:

@@ -18,7 +18,7 @@ from tensorweld._tensor.operands import node_of
 from tensorweld._tensor.tensor import Tensor
 from tensorweld.optim._base import Optimiser, Tensors
 from tensorweld.optim._clipping import clip_by_global_norm
-from tensorweld.optim._rows import Lookup, lookups_in
+from tensorweld.optim._rows import Lookup, lookups_in, touched_rows
 
 
 class Gradient(NamedTuple):
@@ -48,6 +48,12 @@ def sparse_lookups(optimiser: Optimiser, name: str, gradient: Node) -> list[Look
     return lookups
 
 
+def to_apply(optimiser: Optimiser, name: str, gradient: Node) -> Gradient:
+    if lookups := sparse_lookups(optimiser, name, gradient):
+        return Gradient(*touched_rows(lookups, gradient.shape[0]))
+    return Gradient(gradient)
+
+
 def advanced(
     optimiser: Optimiser,
     states: Mapping[str, Sequence[Node]],
@@ -66,13 +72,18 @@ def advanced(
         own, (_, ids, uses) = optimiser.for_tensor(name), gradients[name]
         rows = old if ids is None else [ops.Gather(masked=True)(table, ids) for table in old]
         new = _applied(own, rows, values, scalars(own, working_dtype(old[0].dtype)))
-        pairs = list(zip(old, new, strict=True))
         if ids is not None:
-            new = [ops.ScatterSet(masked=True)(table, ids, part) for table, part in pairs]
+            put, parts = (
+                ops.ScatterSet(masked=True, distinct=True),
+                zip(old, rows, new, strict=True),
+            )
+            new = [x if after is before else put(x, ids, after) for x, before, after in parts]
         elif uses is not None:
             used = ops.less(ops.full_like(uses, 0), uses)
-            used = ops.broadcast(used, old[0].shape, range(1, old[0].rank))
-            new = [ops.where(used, after, before) for before, after in pairs]
+            new = [
+                ops.where(ops.broadcast(used, before.shape, range(1, before.rank)), after, before)
+                for before, after in zip(old, new, strict=True)
+            ]
         result[name] = new
     return result
 

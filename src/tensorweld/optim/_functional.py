@@ -8,17 +8,16 @@ from typing import Any, NamedTuple, TypeVar
 from tensorweld._core import dtypes
 from tensorweld._core.dtypes import working_dtype
 from tensorweld._core.errors import DTypeError, InputError, ShapeError
+from tensorweld._core.index import Shape
 from tensorweld._flags import check_flags
 from tensorweld._functional import trees
 from tensorweld._functional.derivatives import value_and_grad
 from tensorweld._graph.node import Node
-from tensorweld._ops import full
-from tensorweld._tensor.creation import asarray, zeros, zeros_like
+from tensorweld._tensor.creation import asarray, zeros
 from tensorweld._tensor.tensor import Tensor
 from tensorweld.nn._module import leaf_names, trainable
 from tensorweld.optim._base import Optimiser, Tensors, checked_rate
-from tensorweld.optim._driver import Gradient, advanced, check_names, sparse_lookups
-from tensorweld.optim._rows import touched_rows
+from tensorweld.optim._driver import Gradient, advanced, check_names, to_apply
 
 _Tree = TypeVar("_Tree")
 
@@ -107,8 +106,12 @@ def init(optimiser: Optimiser, weights: Any) -> State:
     if not named:
         raise InputError(f"this {type(weights).__name__} has no floating tensors to train")
     check_names(optimiser, named)
+    shapes = _slot_shapes(optimiser, named)
     slots = {
-        slot: {name: zeros_like(x, dtype=working_dtype(x.dtype)) for name, x in named.items()}
+        slot: {
+            name: zeros(shapes[name], dtype=working_dtype(x.dtype), device=x._node.device)
+            for name, x in named.items()
+        }
         for slot in optimiser.slots
     }
     return State(zeros((), dtype=dtypes.int32), slots)
@@ -125,7 +128,7 @@ def update(
     own = Weights(weights)
     given = trees.matching(own.layout, gradients, "optim.update: the gradients")
     named = {name: asarray(given[position]) for name, position in own.trained.items()}
-    _check_shapes("gradient", named, own.named())
+    _check_shapes("gradient", named, {name: x.shape for name, x in own.named().items()})
     if sparse := [name for name in named if optimiser.for_tensor(name).sparse]:
         raise InputError(
             f"the sparse update of {sparse[0]!r} needs optim.step, which sees the rows that the "
@@ -151,16 +154,8 @@ def step(
     check_flags("optim.step", has_aux=has_aux)
     own = Weights(weights)
     value, whole = own.differentiate(loss, args, has_aux)
-    gradients = {name: _to_apply(optimiser, name, x) for name, x in whole.items()}
+    gradients = {name: to_apply(optimiser, name, x) for name, x in whole.items()}
     return value, *own.advance(optimiser, gradients, state, lr)
-
-
-def _to_apply(optimiser: Optimiser, name: str, gradient: Node) -> Gradient:
-    if not (lookups := sparse_lookups(optimiser, name, gradient)):
-        return Gradient(gradient)
-    # A pure function keeps no scratch table, so this one costs 4 bytes a row in each step.
-    ids, rows, _ = touched_rows(lookups, full(gradient.shape[:1], 0, dtypes.int32))
-    return Gradient(rows, ids)
 
 
 def _check_state(optimiser: Optimiser, weights: Tensors, state: State) -> None:
@@ -171,15 +166,18 @@ def _check_state(optimiser: Optimiser, weights: Tensors, state: State) -> None:
             f"the state holds {list(state.slots)}, but {type(optimiser).__name__} needs "
             f"{list(optimiser.slots)}"
         )
+    shapes = _slot_shapes(optimiser, weights)
     for slot, tensors in state.slots.items():
-        _check_shapes(slot, tensors, weights)
+        _check_shapes(slot, tensors, shapes)
 
 
-def _check_shapes(kind: str, tensors: Tensors, weights: Tensors) -> None:
-    for name, weight in weights.items():
+def _slot_shapes(optimiser: Optimiser, weights: Tensors) -> dict[str, Shape]:
+    return {name: optimiser.for_tensor(name)._slot_shape(x.shape) for name, x in weights.items()}
+
+
+def _check_shapes(kind: str, tensors: Tensors, shapes: Mapping[str, Shape]) -> None:
+    for name, shape in shapes.items():
         if name not in tensors:
             raise InputError(f"the state lacks the {kind} of {name!r}; call optim.init again")
-        if tensors[name].shape != weight.shape:
-            raise ShapeError(
-                f"the {kind} of {name!r} has shape {tensors[name].shape}, not {weight.shape}"
-            )
+        if tensors[name].shape != shape:
+            raise ShapeError(f"the {kind} of {name!r} has shape {tensors[name].shape}, not {shape}")

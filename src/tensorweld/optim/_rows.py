@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tensorweld import _ops as ops
 from tensorweld._core import dtypes
-from tensorweld._core.index import Dim, total
+from tensorweld._core.index import Dim, bounds, minimum, never_negative, total
 from tensorweld._graph.node import Node
 
 
@@ -17,9 +17,8 @@ class Lookup(NamedTuple):
 
 
 class Touched(NamedTuple):
-    ids: Node  # [entries]: each distinct row once, and -1 in the other places
-    gradient: Node  # [entries, *row]
-    owners: Node  # the next value of the scratch table
+    gradient: Node  # [places, *row]
+    ids: Node  # [places]: each distinct row once, and -1 in the other places
 
 
 def lookups_in(gradient: Node) -> list[Lookup]:
@@ -37,29 +36,41 @@ def lookups_in(gradient: Node) -> list[Lookup]:
     return found
 
 
-def touched_rows(lookups: Sequence[Lookup], owners: Node) -> Touched:
-    """Add up the gradients of equal ids. `owners` has an integer for each row of the table.
-
-    Each entry writes its serial number into its row of `owners` and reads the row back. Entries
-    with equal ids then agree on one of their number, which collects their gradients. Only what
-    was just written is read, so `owners` is never cleared and carries nothing between steps.
-    """
+def touched_rows(lookups: Sequence[Lookup], rows: Dim) -> Touched:
+    """Add up the gradients of equal ids, in a place for each entry or each row: the fewer."""
     counts = [lookup.ids.type.size for lookup in lookups]
+    room = minimum(total(counts), rows)
+    narrow = all(x.ids.dtype == dtypes.int32 for x in lookups) and bounds(rows)[1] < 2**31
+    flat = [_flat(x.ids, dtypes.int32 if narrow else dtypes.int64) for x in lookups]
+    places, first = _places(flat, rows), lookups[0]
+    gradient = ops.full((room, *first.rows.shape[first.ids.rank :]), 0, first.rows.dtype)
+    distinct = ops.full((room,), -1, flat[0].dtype)
+    for lookup, ids, place in zip(lookups, flat, places, strict=True):
+        shaped = ops.reshape(place, lookup.ids.shape)
+        gradient = ops.ScatterAdd(masked=True)(gradient, shaped, lookup.rows)
+        distinct = ops.ScatterSet(masked=True)(distinct, place, ids)
+    return Touched(gradient, distinct)
+
+
+def _places(lists: Sequence[Node], rows: Dim) -> Sequence[Node]:
+    """Where each entry's gradient goes: to the last entry with its id, or else to its own row.
+
+    Each entry writes its serial number into its row of a table and reads the row back. Only what
+    was just written is read, and so the compiler does not clear that table.
+    """
+    counts = [ids.shape[0] for ids in lists]
     entries = total(counts)
-    ids = ops.Concat(0)(*(_flat(lookup.ids) for lookup in lookups))
-    serials, unused = ops.Iota(entries, owners.dtype)(), ops.full((entries,), -1, owners.dtype)
-    owners = ops.ScatterSet(masked=True)(owners, ids, serials)
-    used = ops.less_equal(ops.full_like(ids, 0), ids)
-    owner = ops.where(used, ops.Gather(masked=True)(owners, ids), unused)
-    first = lookups[0]
-    gradient = ops.full((entries, *first.rows.shape[first.ids.rank :]), 0, first.rows.dtype)
-    start: Dim = 0
-    for lookup, count in zip(lookups, counts, strict=True):
-        places = ops.reshape(ops.Slice(0, start, count)(owner), lookup.ids.shape)
-        gradient = ops.ScatterAdd(masked=True)(gradient, places, lookup.rows)
-        start = start + count
-    distinct = ops.where(ops.equal(owner, serials), ids, ops.full_like(ids, -1))
-    return Touched(distinct, gradient, owners)
+    if never_negative(entries - rows):
+        return lists
+    ids = ops.Concat(0)(*lists)
+    put, get = ops.ScatterSet(masked=True), ops.Gather(masked=True)
+    owners = put(ops.full((rows,), 0, ids.dtype), ids, ops.Iota(entries, ids.dtype)())
+    by_entry = ops.less_equal(ops.full_like(ids, 0), ids)
+    if not never_negative(rows - entries):
+        few = ops.less_equal(ops.Size(entries)(), ops.Size(rows)())
+        by_entry = ops.And()(by_entry, ops.broadcast_to(few, ids.shape))
+    places = ops.where(by_entry, get(owners, ids), ids)
+    return [ops.Slice(0, total(counts[:n]), count)(places) for n, count in enumerate(counts)]
 
 
 def row_uses(lookups: Sequence[Lookup], rows: Dim, dtype: dtypes.DType) -> Node:
@@ -70,5 +81,5 @@ def row_uses(lookups: Sequence[Lookup], rows: Dim, dtype: dtypes.DType) -> Node:
     return uses
 
 
-def _flat(ids: Node) -> Node:
-    return ops.cast(ops.reshape(ids, (ids.type.size,)), dtypes.int64)
+def _flat(ids: Node, dtype: dtypes.DType) -> Node:
+    return ops.cast(ops.reshape(ids, (ids.type.size,)), dtype)

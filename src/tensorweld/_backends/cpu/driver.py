@@ -66,8 +66,7 @@ class Driver:
                 code = code_of(likeness)
                 distinct[likeness] = self.module.add(code.assembly, f"kernel{len(distinct)}"), code
             self.functions[kernel] = distinct[likeness]
-        precious = {x for n, x in enumerate(lowered.inputs) if n not in program.scribbled}
-        records = self._steps(steps, set() if program.expendable else precious)
+        records = self._steps(steps, set() if program.expendable else set(lowered.inputs))
         self.module.add_table("steps", [word for record in records for word in record])
         self.module.add(render(self._walkers.run("steps", len(records))), "run", exported=True)
         self._measure(steps)

@@ -12,7 +12,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from tensorweld._core import dtypes
-from tensorweld._core.index import Dim, Var, bounds, product
+from tensorweld._core.index import Dim, Var, bounds, product, variables
 from tensorweld._loops.cpu.blocks import each_block, runs
 from tensorweld._loops.cpu.sums import Summer
 from tensorweld._loops.cpu.values import Computed, VectorEmitter, lane
@@ -57,6 +57,8 @@ def _heed_if_long(emitter: VectorEmitter, nest: Nest, depth: int) -> None:
     sums = [product(axis.extent for axis in total.axes) for total in nest.stage.reductions]
     terms = product([*inner, sum(sums) if sums else 1, *(x.block for x in nest.loops[: depth + 1])])
     if lookups(terms) or bounds(terms)[1] < _LONG_TERMS:  # a list is no longer than its tile
+        return
+    if any(isinstance(x, Var) for x in variables(terms)):  # nor is a strip
         return
     builder = emitter.builder
     with builder.when(emitter.dim(terms) >= _LONG_TERMS):

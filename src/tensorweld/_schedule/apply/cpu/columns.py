@@ -17,10 +17,11 @@ from tensorweld._core.index import Dim, Var, ravel, variables
 from tensorweld._schedule.access import guard_of, loads_in, row_dimension
 from tensorweld._schedule.apply.cpu.regions import Group, Member, RowsQuestion
 from tensorweld._schedule.apply.cpu.tiles import row_buffers, successors
+from tensorweld._schedule.apply.reshape import room_for
 from tensorweld._schedule.choices import Columns, Slabs
 from tensorweld._schedule.chooser import Chooser, Question
 from tensorweld._stages.canonical import signature
-from tensorweld._stages.expression import FALSE, TRUE, Buffer, Load, Value, lookups, walk
+from tensorweld._stages.expression import FALSE, TRUE, Buffer, Load, Rewriter, Value, lookups, walk
 from tensorweld._stages.stage import Stage, Store, axes_over, coordinates, same_offset
 
 
@@ -130,7 +131,25 @@ class SlabsQuestion(Question[Slabs]):
         found = {row and row_dimension(load, row) for (_, row), load in self.reads(buffer)}
         return len(buffer.shape) > 1 and found == {len(buffer.shape) - 1}
 
+    def repeated(self, member: Member) -> list[Value]:
+        """The largest parts of what a stage scatters that are the same for several of its ids."""
+        (stage, row), store = member, member.stage.stores[0]
+        if len(stage.stores) > 1 or stage.reductions or not lookups(store.offset):
+            return []
+        found, waiting = [], [store.value]
+        while waiting:
+            value = waiting.pop()
+            axes = [axis for axis in stage.axes if axis in value.variables]
+            read = (x.buffer for x in walk([value]) if isinstance(x, Load))
+            if len(axes) == len(stage.axes) or not self.written.isdisjoint(read):
+                waiting += value.operands
+            elif len(axes) > 1 and axes[-1] is row:
+                found.append(value)
+        return list(dict.fromkeys(found))
+
     def allows(self, choice: Slabs) -> bool:
+        if not set(choice.staged) <= set(range(len(self.group.members))):
+            return False
         if not {*choice.copied, *choice.trimmed} <= set(range(len(self.buffers))):
             return False
         return all(self.can_copy(self.buffers[n]) for n in choice.copied) and all(
@@ -164,6 +183,7 @@ def _copy_slabs(group: Group, own: frozenset[Buffer], chooser: Chooser) -> list[
     question = SlabsQuestion(replace(group, members=[*group.members]), own)
     choice = chooser.ask(question)
     group.sites += (chooser.trail[-1],)
+    group.members = list(_staged(question, choice.staged))
     slabs = dict(enumerate(question.buffers))
     for number in dict.fromkeys(choice.copied):
         slabs[number] = _copy(group, slabs[number])
@@ -180,6 +200,17 @@ def _copy_slabs(group: Group, own: frozenset[Buffer], chooser: Chooser) -> list[
                 _join(marking, marker)
         group.members = [Member(_trimmed(x, slab, marks), row) for x, row in group.members]
     return [Group(rows, members) for part in (fills, marking) for rows, members in part.items()]
+
+
+def _staged(question: SlabsQuestion, chosen: Sequence[int]) -> Iterator[Member]:
+    rooms: dict[Value, Load] = {}
+    for number, (stage, row) in enumerate(question.group.members):
+        parts = question.repeated(Member(stage, row)) if number in chosen else []
+        for value in (x for x in parts if x not in rooms):
+            axes = tuple(axis for axis in stage.axes if axis in value.variables)
+            room = rooms[value] = room_for("rows_slab", value, axes)
+            yield Member(Stage("pack", axes, (Store(room.buffer, room.offset, value),)), row)
+        yield Member(stage.rewritten(Rewriter({x: rooms[x] for x in parts})), row)
 
 
 def _join(groups: dict[Dim, list[Member]], stage: Stage) -> None:

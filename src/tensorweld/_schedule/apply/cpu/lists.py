@@ -108,13 +108,14 @@ def _in_strips(stage: Stage, rows: int) -> tuple[Var, Stage]:
 
 
 def _guarded(stage: Stage) -> Entries | None:
-    """The rows for which a stage does anything at all."""
-    store = stage.stores[0]
-    if len(stage.stores) > 1 or stage.reductions or lookups(store.offset):
+    """The rows for which a stage does anything at all, if it overwrites each once."""
+    store, picks = stage.stores[0], lookups(stage.stores[0].offset)
+    if stage.reductions or any(x.combine for x in stage.stores) or (picks and not store.distinct):
         return None
-    axes = [axis for axis in stage.axes if axis in store.guard.variables]
+    used = store.guard.variables.union(*(pick.variables for pick in picks))
+    axes = [axis for axis in stage.axes if axis in used]
     others = [axis for axis in stage.axes if axis not in axes]
-    found = Entries(axes, store.guard, [], others, None)
+    found = Entries(axes, store.guard, picks, others, None)
     return found if axes and _listable(found) else None
 
 
@@ -154,6 +155,8 @@ def _compactable(stage: Stage) -> Iterator[Entries]:
     """The loops over a row's slots, which is the last of the `axes`."""
     if (entries := _scattered(stage)) and len(entries.axes) > 1:
         yield entries
+    if entries := _guarded(stage):
+        yield entries
     # Leaving out a term's test lets its product fuse, which a stage `in_order` may not.
     for total in [] if stage.in_order else stage.reductions:
         guard, slot = guard_of(total)[0], total.axes[0]
@@ -164,13 +167,6 @@ def _compactable(stage: Stage) -> Iterator[Entries]:
         found = Entries([*rows, slot], guard, picks, others, total)
         if len(total.axes) == 1 and picks and _listable(found):
             yield found
-
-
-def _early_rows(stage: Stage) -> Iterator[Entries]:
-    """Only a list that serves all tiles could repay listing the rows that pass a guard."""
-    yield from _compactable(stage)
-    if entries := _guarded(stage):
-        yield entries
 
 
 class Lister:
@@ -200,7 +196,7 @@ class Lister:
             sort = self._chooser.ask(SortQuestion(stage, options, self._readers, is_early))
             if sort.pick is not None:
                 stage = self._sorted(stage, options[sort.pick], sort.ahead)
-        if options := self._options(stage, _early_rows if is_early else _compactable):
+        if options := self._options(stage, _compactable):
             slots = self._chooser.ask(SlotsQuestion(stage, options, self._readers, is_early))
             pairs = zip(options, slots.ahead, strict=True)
             stage = self._compacted(stage, [(x, ahead) for x, ahead in pairs if ahead is not None])
@@ -255,9 +251,9 @@ class Lister:
                 slot, changes = self._by_row(entries, [term], ahead)
                 sums[total] = reduce(total.combine, [slot], changes.value(term))
                 continue
-            (store,) = stage.stores
-            slot, changes = self._by_row(entries, [store.value, Position(store.offset)], ahead)
-            stage = replace(stage, stores=(replace(store, guard=TRUE),))
+            parts = [x for store in stage.stores for x in (store.value, Position(store.offset))]
+            slot, changes = self._by_row(entries, parts, ahead)
+            stage = replace(stage, stores=tuple(replace(x, guard=TRUE) for x in stage.stores))
             axes = [*self._outer(stage), *entries.axes[:-1], slot, *entries.others]
             stage = stage.rewritten(changes, axes)
         return stage.rewritten(Rewriter(sums)) if sums else stage

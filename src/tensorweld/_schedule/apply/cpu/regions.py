@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -141,7 +141,7 @@ def form_groups(
             waiting.appendleft(rest)
         else:
             place(stage, ties, row, choice.apart)
-    level = _levels(gaps)
+    level = _levels(gaps, columns)
     groups: dict[tuple[int, Dim], list[Member]] = defaultdict(list)
     for stage in sorted(gaps, key=level.__getitem__):
         row = rows[stage]
@@ -157,12 +157,21 @@ def form_groups(
     ]
 
 
-def _levels(gaps: dict[Stage, dict[Stage, int]]) -> dict[Stage, int]:
+def _levels(gaps: dict[Stage, dict[Stage, int]], columns: Collection[Stage]) -> dict[Stage, int]:
     """`gaps` tells for each stage how many levels must lie between it and earlier ones."""
     level = dict.fromkeys(gaps, 0)
-    for stage in reversed(gaps):  # as late as possible, which is next to the readers
-        for earlier, gap in gaps[stage].items():
-            level[earlier] = min(level[earlier], level[stage] - gap)
+
+    def make_way() -> None:
+        for stage in reversed(gaps):  # as late as possible, which is next to the readers
+            for earlier, gap in gaps[stage].items():
+                level[earlier] = min(level[earlier], level[stage] - gap)
+
+    make_way()
+    if columns:  # a slab that outlived its region would take the memory of a whole table
+        for stage in (x for x in gaps if x in columns):
+            before = (level[x] for x, gap in gaps[stage].items() if x in columns and not gap)
+            level[stage] = min([level[stage], *before])
+        make_way()
     for stage in gaps:  # but a stage that can take its rows from a tile should do so
         if any(not gap and earlier.loads for earlier, gap in gaps[stage].items()):
             # A fill waits for nothing, so it makes way.

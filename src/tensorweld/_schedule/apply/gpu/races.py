@@ -44,7 +44,7 @@ def separated(stage: Stage) -> Iterator[Stage]:
         contested = len(direct_axes(store, stage.axes)) < len(stage.axes)
         if store.combine:
             yield replace(stage, stores=(store,))
-        elif contested:
+        elif contested and not store.distinct:
             yield from _last_wins(stage, store)
         else:
             plain.append(store)

@@ -23,9 +23,9 @@ def choose_columns(question: ColumnsQuestion, target: CpuTarget) -> Columns:
     """Only when training, for a whole batch of activations must then wait between the regions."""
     fitting = [x for x in question.tables if _suits(x, question, target)]
     gradients = [x for x in fitting if _is_gradient(x, question)]
-    shapes = {x.shape for x in question.tables if _is_scattered(x, question)}
+    widths = {x.shape[-1] for x in question.tables if _is_scattered(x, question)}
     chosen = gradients + [
-        x for x in fitting if x.shape in shapes and not _is_scattered(x, question)
+        x for x in fitting if x.shape[-1] in widths and not _is_scattered(x, question)
     ]
     if sum(usual(x.bytes) for x in chosen if x not in gradients) < _LEAST_BYTES:
         return Columns()
@@ -64,14 +64,19 @@ def choose_slabs(question: SlabsQuestion, target: CpuTarget) -> Slabs:
     """Pieces of rows that lie a power of two apart would crowd a few sets of every cache."""
     copied, trimmed = [], []
     for number, buffer in enumerate(question.buffers):
-        reads = sum(_reads(stage, load) for (stage, _), load in question.reads(buffer))
+        reads = sum(
+            _reads(stage, load)
+            for (stage, _), load in question.reads(buffer)
+            if lookups(load.offset)
+        )
         size, large = usual(buffer.size), usual(buffer.bytes) > target.second_cache
         if large and reads >= _READS_TO_COPY * size and question.can_copy(buffer):
             copied.append(number)
         can_trim = question.can_trim(buffer, number in copied)
         if can_trim and size >= _ROWS_TO_TRIM * usual(buffer.shape[-1]):
             trimmed.append(number)
-    return Slabs(tuple(copied), tuple(trimmed))
+    staged = [n for n, member in enumerate(question.group.members) if question.repeated(member)]
+    return Slabs(tuple(copied), tuple(trimmed), tuple(staged))
 
 
 def _reads(stage: Stage, load: Load) -> int:
