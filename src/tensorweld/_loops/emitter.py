@@ -119,7 +119,7 @@ class Emitter(ABC):
     def _lookup(self, lookup: Lookup) -> Register:
         value = self.builder.known[lookup.value]
         if lookup.listed:
-            return value.bits_as(dtypes.uint32).to(self._index_dtype())
+            return value.bits_as(dtypes.unsigned_like(value.dtype)).to(self._index_dtype())
         widest = max(self._narrowest(lookup.size), value.dtype, key=lambda x: x.itemsize)
         unsigned, last = dtypes.unsigned_like(widest), self.dim(maximum(lookup.size - 1, 0))
         return least(value.to(unsigned), last.to(unsigned)).to(self._index_dtype(lookup.index))

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 from tensorweld._core import dtypes
+from tensorweld._core.dtypes import DType
 from tensorweld._core.index import (
     Dim,
     Var,
@@ -49,6 +50,7 @@ _C = TypeVar("_C", Sort, Slots)
 
 _MOST_ENTRIES = 2**24  # that a list can hold
 _MOST_IDS = 2**31  # lists hold int32
+_MOST_SHORT = 2**16 - 1  # or else uint16
 
 
 class Entries(NamedTuple):
@@ -290,21 +292,27 @@ class Lister:
         rename = Rewriter(place | dict(zip(axes, index, strict=True)))
         guard = rename.value(found.guard)
         listed = [*([key] if key else []), *columns]
-        values = [apply("cast", dtypes.int32, Position(rename.dim(x.index))) for x in listed]
+        # A list that waits for all tiles takes much memory, and passes through the caches often.
+        short = [bool(strip) and x is not key and x.high <= _MOST_SHORT for x in listed]
+        values = [
+            apply("cast", dtypes.uint16 if fits else dtypes.int32, Position(rename.dim(x.index)))
+            for x, fits in zip(listed, short, strict=True)
+        ]
         identifier = (strip, names, guard, key is None, *values)
         if identifier not in self._lists:
             name, entries = f"list{next(self._serials)}", _capacity(*axes)
 
-            def buffer(part: str, size: int) -> Buffer:
-                shape = (size + LIST_SLACK,)
-                return Buffer(f"{name}_{part}", dtypes.int32, shape, "workspace", True)
+            def buffer(part: str, size: int, dtype: DType = dtypes.int32) -> Buffer:
+                return Buffer(f"{name}_{part}", dtype, (size + LIST_SLACK,), "workspace", True)
 
             groups, sorting = min(key.high + 1, entries) if key else _capacity(*axes[:-1]), None
             if key:
-                unsorted = tuple(buffer(f"unsorted{n}", entries) for n in range(len(values)))
+                unsorted = tuple(
+                    buffer(f"unsorted{n}", entries, x.dtype) for n, x in enumerate(values)
+                )
                 extras = buffer("keys", groups), buffer("count", 1), buffer("cursors", key.high + 1)
                 sorting = Sorting(*extras, unsorted, key.high + 1)
-            homes = [buffer(str(n), entries) for n in range(len(columns))]
+            homes = [buffer(str(n), entries, x.dtype) for n, x in enumerate(values[bool(key) :])]
             homes = [sorting.unsorted[0], *homes] if sorting else homes
             stores = [
                 Store(x, 0, value, None, guard) for x, value in zip(homes, values, strict=True)
