@@ -10,21 +10,26 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from tensorweld._core import dtypes
 from tensorweld._core.dtypes import DType
 from tensorweld._core.index import (
     Dim,
     Var,
-    bounds,
     ceiling_divide,
     minimum,
-    product,
     ravel,
     variables,
 )
-from tensorweld._schedule.access import guard_of, loads_in, range_of
+from tensorweld._schedule.access import guard_of, range_of
+from tensorweld._schedule.apply.cpu.entries import (
+    MOST_ENTRIES,
+    Entries,
+    capacity,
+    compactable,
+    sortable,
+)
 from tensorweld._schedule.apply.cpu.shelves import Early, shelf_for
 from tensorweld._schedule.choices import Slots, Sort, Strips
 from tensorweld._schedule.chooser import Chooser, StageQuestion
@@ -36,11 +41,9 @@ from tensorweld._stages.expression import (
     Load,
     Lookup,
     Position,
-    Reduce,
     Rewriter,
     Value,
     apply,
-    lookups,
     reduce,
     walk,
 )
@@ -48,19 +51,7 @@ from tensorweld._stages.stage import Stage, Store, axes_over
 
 _C = TypeVar("_C", Sort, Slots)
 
-_MOST_ENTRIES = 2**24  # that a list can hold
-_MOST_IDS = 2**31  # lists hold int32
-_MOST_SHORT = 2**16 - 1  # or else uint16
-
-
-class Entries(NamedTuple):
-    """Iterations that could be listed: those of `axes` in which `guard` holds."""
-
-    axes: list[Var]
-    guard: Value
-    picks: list[Lookup]
-    others: list[Var]  # the stage's axes along which the ids stay the same
-    total: Reduce | None  # the reduction that reads by those ids; a scatter has none
+_MOST_SHORT = 2**16 - 1  # up to which a list can hold uint16 in place of int32
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,68 +100,6 @@ def _in_strips(stage: Stage, rows: int) -> tuple[Var, Stage]:
     return strip, stage.rewritten(changes, [strip, within, *rest])
 
 
-def _guarded(stage: Stage) -> Entries | None:
-    """The rows for which a stage does anything at all, if it overwrites each once."""
-    store, picks = stage.stores[0], lookups(stage.stores[0].offset)
-    if stage.reductions or any(x.combine for x in stage.stores) or (picks and not store.distinct):
-        return None
-    used = store.guard.variables.union(*(pick.variables for pick in picks))
-    axes = [axis for axis in stage.axes if axis in used]
-    others = [axis for axis in stage.axes if axis not in axes]
-    found = Entries(axes, store.guard, picks, others, None)
-    return found if axes and _listable(found) else None
-
-
-def _scattered(stage: Stage) -> Entries | None:
-    store = stage.stores[0]
-    picks = lookups(store.offset)
-    if len(stage.stores) > 1 or not store.combine or stage.reductions or len(picks) != 1:
-        return None
-    used = store.guard.variables | picks[0].variables
-    axes = [axis for axis in stage.axes if axis in used]
-    others = [axis for axis in stage.axes if axis not in used]
-    found = Entries(axes, store.guard, picks, others, None)
-    return found if axes and _listable(found) else None
-
-
-def _sortable(stage: Stage) -> Iterator[Entries]:
-    """A scatter's entries, or the rows of a product that each pick a matrix."""
-    if entries := _scattered(stage):
-        direct = Rewriter({entries.picks[0]: 0}).dim(stage.stores[0].offset)
-        if variables(direct).isdisjoint(entries.axes):
-            yield entries
-    if not all(store.is_plain for store in stage.stores):
-        return
-    for total in stage.reductions:
-        for load in loads_in(total):
-            for pick in lookups(load.offset):
-                rows = [axis for axis in stage.axes if axis in pick.variables]
-                others = [axis for axis in stage.axes if axis not in rows]
-                rest = variables(Rewriter({pick: 0}).dim(load.offset))
-                found = Entries(rows, TRUE, [pick], others, total)
-                shared = pick.variables.isdisjoint(total.axes) and rest.isdisjoint(rows)
-                if rows and shared and _listable(found):
-                    yield found
-
-
-def _compactable(stage: Stage) -> Iterator[Entries]:
-    """The loops over a row's slots, which is the last of the `axes`."""
-    if (entries := _scattered(stage)) and len(entries.axes) > 1:
-        yield entries
-    if entries := _guarded(stage):
-        yield entries
-    # Leaving out a term's test lets its product fuse, which a stage `in_order` may not.
-    for total in [] if stage.in_order else stage.reductions:
-        guard, slot = guard_of(total)[0], total.axes[0]
-        picks = [x for y in loads_in(total) for x in lookups(y.offset) if slot in x.variables]
-        used = guard.variables.union(*(pick.variables for pick in picks))
-        rows = [axis for axis in stage.axes if axis in used]
-        others = [axis for axis in stage.axes if axis not in used]
-        found = Entries([*rows, slot], guard, picks, others, total)
-        if len(total.axes) == 1 and picks and _listable(found):
-            yield found
-
-
 class Lister:
     """Rewrites the stages of one region. Stages that need the same list share it.
 
@@ -194,11 +123,11 @@ class Lister:
         elif not any(isinstance(item, Lookup) for item in stage.items):
             return [], stage
         is_early = self._strip is not None
-        if options := self._options(stage, _sortable):
+        if options := self._options(stage, sortable):
             sort = self._chooser.ask(SortQuestion(stage, options, self._readers, is_early))
             if sort.pick is not None:
                 stage = self._sorted(stage, options[sort.pick], sort.ahead)
-        if options := self._options(stage, _compactable):
+        if options := self._options(stage, compactable):
             slots = self._chooser.ask(SlotsQuestion(stage, options, self._readers, is_early))
             pairs = zip(options, slots.ahead, strict=True)
             stage = self._compacted(stage, [(x, ahead) for x, ahead in pairs if ahead is not None])
@@ -266,8 +195,8 @@ class Lister:
         columns: list[Var | Lookup] = list(dict.fromkeys(entries.picks))
         columns += _remaining([slot], columns, parts)
         listing = self._listing(entries, None, columns)
-        group = ravel([row.index for row in rows], tuple(_capacity(row) for row in rows))
-        entry, changes = self._entries(listing, group, _capacity(slot), columns, ahead)
+        group = ravel([row.index for row in rows], tuple(capacity(row) for row in rows))
+        entry, changes = self._entries(listing, group, capacity(slot), columns, ahead)
         return entry, Rewriter(changes)
 
     def _by_key(
@@ -279,7 +208,7 @@ class Lister:
         listing = self._listing(entries, key, columns)
         assert listing.sorting is not None
         group = Var("group", self._read(listing.sorting.key_count, 0, key.high + 2))
-        entry, changes = self._entries(listing, group.index, _capacity(*axes), columns, 0)
+        entry, changes = self._entries(listing, group.index, capacity(*axes), columns, 0)
         changes[key] = self._read(listing.sorting.keys, group.index, key.size, ahead)
         return group, entry, Rewriter(changes)
 
@@ -300,12 +229,12 @@ class Lister:
         ]
         identifier = (strip, names, guard, key is None, *values)
         if identifier not in self._lists:
-            name, entries = f"list{next(self._serials)}", _capacity(*axes)
+            name, entries = f"list{next(self._serials)}", capacity(*axes)
 
             def buffer(part: str, size: int, dtype: DType = dtypes.int32) -> Buffer:
                 return Buffer(f"{name}_{part}", dtype, (size + LIST_SLACK,), "workspace", True)
 
-            groups, sorting = min(key.high + 1, entries) if key else _capacity(*axes[:-1]), None
+            groups, sorting = min(key.high + 1, entries) if key else capacity(*axes[:-1]), None
             if key:
                 unsorted = tuple(
                     buffer(f"unsorted{n}", entries, x.dtype) for n, x in enumerate(values)
@@ -343,7 +272,7 @@ class Lister:
         ahead: int,
     ) -> tuple[Var, dict[Any, Dim]]:
         entry = Var("entry", self._read(listing.lengths, group, longest + 1))
-        position = self._read(listing.starts, group, _MOST_ENTRIES + 1) + entry.index
+        position = self._read(listing.starts, group, MOST_ENTRIES + 1) + entry.index
         stores = listing.stage.stores[-len(columns) :]
         far = [x for x in columns if isinstance(x, Lookup)] or columns
         # The true range and not its bound: a pack copies all of it, and a last tile is short.
@@ -356,16 +285,6 @@ class Lister:
 def _varies(extent: Dim) -> bool:
     """Whether it differs from tile to tile."""
     return any(isinstance(x, Local) for x in variables(extent))
-
-
-def _capacity(*axes: Var) -> int:
-    return bounds(product(axis.extent for axis in axes))[1]
-
-
-def _listable(entries: Entries) -> bool:
-    axes, picks = entries.axes, entries.picks
-    fixed = not any(lookups(axis.extent) for axis in axes)
-    return fixed and _capacity(*axes) <= _MOST_ENTRIES and all(x.high < _MOST_IDS for x in picks)
 
 
 def _remaining(

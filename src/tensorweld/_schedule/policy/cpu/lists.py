@@ -6,12 +6,8 @@ import math
 
 from tensorweld._core.index import ceiling_divide
 from tensorweld._schedule.access import loads_in
-from tensorweld._schedule.apply.cpu.lists import (
-    Entries,
-    SlotsQuestion,
-    SortQuestion,
-    StripsQuestion,
-)
+from tensorweld._schedule.apply.cpu.entries import Entries
+from tensorweld._schedule.apply.cpu.lists import SlotsQuestion, SortQuestion, StripsQuestion
 from tensorweld._schedule.apply.cpu.prefetch import PrefetchQuestion
 from tensorweld._schedule.choices import Prefetch, Slots, Sort, Strips
 from tensorweld._schedule.policy.costs import footprint, iterations, usual
