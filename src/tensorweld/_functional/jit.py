@@ -262,6 +262,7 @@ def jit(  # type: ignore[misc]
     passes: Iterable[Any] = (),
     fast_math: bool = False,
     tune: bool | float = False,
+    precision: str = "float32",
 ) -> Jitted | Callable[[Callable[..., Any]], Jitted]:
     """Compile `fun`, a pure function from trees of tensors, arrays and numbers to such a tree.
 
@@ -280,11 +281,12 @@ def jit(  # type: ignore[misc]
         fast_math: allow rewrites that change rounding or special values.
         tune: on the CPU, search for a faster schedule on the first call, and keep it on disk.
             A number gives the seconds that this may take; True is 30.
+        precision: "mixed" lets float32 that is read many times be rounded to bfloat16. Sums and
+            results stay float32.
     """
     check_flags("jit", fast_math=fast_math)
-    options = Options(
-        devices.DEFAULT if device is None else device, threads, (*passes,), fast_math, tune
-    )
+    place = devices.DEFAULT if device is None else device
+    options = Options(place, threads, (*passes,), fast_math, tune, precision=precision)
     static = listed(static_argnums) + listed(static_argnames)
     donated = listed(donate_argnums) + listed(donate_argnames)
 

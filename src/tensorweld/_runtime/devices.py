@@ -93,6 +93,11 @@ def default_dtype(usual: DType, device: str | None) -> DType:
     return as_dtype(f"{usual.kind}4") if usual in lacking(device) else usual
 
 
+def has_narrow_products(device: str) -> bool:
+    """Whether it has an instruction that multiplies bfloat16 faster than float32."""
+    return False
+
+
 def compiled(
     program: Program, device: str, threads: int | None, fast_math: bool, seconds: float = 0
 ) -> Runner:

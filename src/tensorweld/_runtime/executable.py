@@ -19,10 +19,12 @@ from tensorweld._graph.node import Node, Sizes
 from tensorweld._graph.program import Bound, Program, Runner
 from tensorweld._graph.walk import ordered
 from tensorweld._ops import Data, Parameter
+from tensorweld._rewrite import precision
 from tensorweld._rewrite.optimise import optimise
 from tensorweld._runtime import devices, memory
 from tensorweld._transforms.custom import without_markers
 
+PRECISIONS = ("float32", "mixed")
 _USUAL_SEARCH, _LONGEST_SEARCH = 30, 86_400  # seconds
 
 
@@ -34,12 +36,15 @@ class Options:
     fast_math: bool = False
     tune: bool | float = False
     pinned: bool = False  # `cuda:0` was asked for, which `device` spells as `cuda`
+    precision: str = "float32"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "pinned", self.pinned or self.device == "cuda:0")
         object.__setattr__(self, "device", devices.checked(self.device))
         devices.check_threads(self.threads)
         search_seconds(self.tune)
+        if self.precision not in PRECISIONS:
+            raise InputError(f"precision must be 'float32' or 'mixed', not {self.precision!r}")
 
 
 def search_seconds(tune: object) -> float:
@@ -75,6 +80,10 @@ class Executable:
         if options.device != "reference" or options.passes or options.fast_math:
             with working("compiling", "rewriting the graph"), collector_paused():
                 outputs, self.rules = optimise(outputs, options.passes, options.fast_math)
+        if options.precision == "mixed":
+            exact = outputs
+            outputs = precision.narrowed(exact, devices.has_narrow_products(options.device))
+            self.rules += [precision.NAME] * (outputs != [*exact])
         given = set(parameters)
         leaves = [node for node in ordered(outputs) if not node.inputs and node not in given]
         if unbound := [node.op.title for node in leaves if isinstance(node.op, Parameter)]:

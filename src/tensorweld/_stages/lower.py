@@ -243,12 +243,19 @@ def _elementwise(node: Node, operands: list[Value]) -> Value:
     name = node.op.name
     if name == "where":
         operands[1] = _given(operands[0], operands[1])
+    if name == "cast" and _is_masked(x := operands[0]):  # a sum can then skip unused slots
+        row = apply(name, node.dtype, x.operands[1])
+        return apply("where", node.dtype, x.operands[0], row, number(0, node.dtype))
     if name in ("where", "cast", "bitcast") or not dtypes.is_half(operands[0].dtype):
         return apply(name, node.dtype, *operands)
     # Like NumPy, compute on half floats in float32 and round after every operation.
     wide = [apply("cast", dtypes.float32, x) for x in operands]
     result = apply(name, dtypes.bool_ if node.dtype == dtypes.bool_ else dtypes.float32, *wide)
     return apply("cast", node.dtype, result)
+
+
+def _is_masked(x: Value) -> bool:
+    return isinstance(x, Apply) and x.name == "where" and x.operands[2] is number(0, x.dtype)
 
 
 def _given(condition: Value, value: Value) -> Value:

@@ -145,8 +145,10 @@ def _needs_memory(node: Node, demand: Demand) -> bool:
         return demand.reused and node.type.size == node.inputs[1].type.size
     if isinstance(op, ops.View) or not demand.duplicated:
         return False
+    if _widens(node) or _narrows(node):  # of the two, the half float takes less room
+        return _narrows(node)
     if demand.reused:
-        return _cost(node) > 0 and not _widens(node)
+        return _cost(node) > 0
     wide = {x for x in node.inputs if not _is_light(x, node)}
     if len(demand.places) > (_PLACES if len(wide) < 2 else 1):
         return True
@@ -160,6 +162,10 @@ def _cost(node: Node) -> int:
 
 def _widens(node: Node) -> bool:
     return isinstance(node.op, ops.Cast) and dtypes.is_half(node.inputs[0].dtype)
+
+
+def _narrows(node: Node) -> bool:
+    return isinstance(node.op, ops.Cast) and dtypes.is_half(node.dtype) and node.type.size != 1
 
 
 def _is_light(x: Node, reader: Node) -> bool:
@@ -213,7 +219,7 @@ def _store_after_epilogue(node: Node, stored: set[Node], readers: dict[Node, set
     while len(readers[last]) == 1:
         (reader,) = readers[last]
         others = [x for x in reader.inputs if x is not last]
-        if reader in stored or not isinstance(reader.op, ops.Elementwise):
+        if reader in stored or not isinstance(reader.op, ops.Elementwise) or _widens(reader):
             break
         if not all(isinstance(x.op, ops.Broadcast | ops.Gather) for x in others):
             break

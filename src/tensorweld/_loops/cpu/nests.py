@@ -9,11 +9,13 @@ from __future__ import annotations
 import itertools
 import math
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 from tensorweld._core import dtypes
 from tensorweld._core.index import Dim, Var, bounds, product, variables
 from tensorweld._loops.cpu.blocks import each_block, runs
+from tensorweld._loops.cpu.pairs import in_pairs
 from tensorweld._loops.cpu.sums import Summer
 from tensorweld._loops.cpu.values import Computed, VectorEmitter, lane
 from tensorweld._loops.ir import Builder, Cell, Function
@@ -136,7 +138,8 @@ def _add_sums(emitter: VectorEmitter, nest: Nest, copies: list[dict[Any, Any]]) 
         distinct = list(dict.fromkeys(terms))
         summer = Summer(emitter, total.combine, summing, nest.stage.in_order)
         crowds = summing.spills and total is not reductions[-1]
-        results = [emitter.builder.cell(x, crowds) for x in summer.totals(summed, distinct)]
+        totals = in_pairs(distinct, partial(summer.totals, summed))
+        results = [emitter.builder.cell(x, crowds) for x in totals]
         cells.append([results[distinct.index(term)] for term in terms])
     for total, held in zip(reductions, cells, strict=True):
         values = {cell: Computed(cell.get()) for cell in dict.fromkeys(held)}

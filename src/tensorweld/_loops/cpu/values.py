@@ -40,8 +40,22 @@ class Computed(Value):
         self.register, self.dtype, self.dims = register, register.dtype, (lane(register.lanes),)
 
 
+class Words(Value):
+    """A vector of half floats and the one that follows it, read as one vector of 32 bits."""
+
+    def define(self, buffer: Buffer, offset: Dim) -> None:
+        self.dtype, self.buffer, self.dims = dtypes.uint32, buffer, (offset,)
+
+    def rebuilt(self, operands: list[Value], dims: list[Dim]) -> Value:
+        return Words(self.buffer, dims[0])
+
+
 class VectorEmitter(Emitter):
     def _value(self, value: Value) -> Register:
+        if isinstance(value, Words):
+            lanes = lanes_of(value.variables)
+            both = Rewriter({lane_in(value.variables): lane(2 * lanes)}).dim(value.dims[0])
+            return self.builder.pure("bitcast", value.dtype, lanes, self._load(value.buffer, both))
         return value.register if isinstance(value, Computed) else super()._value(value)
 
     def _variable(self, atom: Atom) -> Register:

@@ -21,7 +21,7 @@ from tensorweld._schedule.apply.reshape import room_for
 from tensorweld._schedule.choices import Columns, Slabs
 from tensorweld._schedule.chooser import Chooser, Question
 from tensorweld._stages.canonical import signature
-from tensorweld._stages.expression import FALSE, TRUE, Buffer, Load, Rewriter, Value, lookups, walk
+from tensorweld._stages.expression import FALSE, TRUE, Apply, Buffer, Load, Rewriter, Value, lookups, walk
 from tensorweld._stages.stage import Stage, Store, axes_over, coordinates, same_offset
 
 
@@ -141,7 +141,8 @@ class SlabsQuestion(Question[Slabs]):
             value = waiting.pop()
             axes = [axis for axis in stage.axes if axis in value.variables]
             read = (x.buffer for x in walk([value]) if isinstance(x, Load))
-            if len(axes) == len(stage.axes) or not self.written.isdisjoint(read):
+            widens = isinstance(value, Apply) and dtypes.is_half(value.operands[0].dtype)
+            if widens or len(axes) == len(stage.axes) or not self.written.isdisjoint(read):
                 waiting += value.operands
             elif len(axes) > 1 and axes[-1] is row:
                 found.append(value)

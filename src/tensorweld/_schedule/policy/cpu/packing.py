@@ -64,7 +64,8 @@ def choose_packs(question: PacksQuestion, target: CpuTarget) -> Packs:
         for load in loads_in(total):
             if wanted := _layout(load, nest, total, reuse, target):
                 (axis, block), reads = wanted, reuse.reads(load, total)
-                wide = widened(load, stage) if reads >= _TO_WIDEN else None
+                sparse = lookups(load.offset)  # then each element is used once, and bytes count
+                wide = widened(load, stage) if reads >= _TO_WIDEN and not sparse else None
                 size = (wide or load).dtype.itemsize
                 packs[load] = Pack(
                     load=stage.loads.index(load),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensorweld._core.dtypes import is_float
 from tensorweld._core.index import ceiling_divide, variables
 from tensorweld._schedule.apply.cpu.regions import Group, Member
 from tensorweld._schedule.apply.cpu.tiles import PitchQuestion, TilesQuestion
@@ -15,7 +16,7 @@ from tensorweld._schedule.policy.cpu.units import (
 )
 from tensorweld._schedule.target import CACHE_LINE, CpuTarget
 from tensorweld._stages.expression import Buffer, lookups
-from tensorweld._stages.stage import stride
+from tensorweld._stages.stage import Stage, stride
 
 _TASKS_FOR_A_THREAD = 4  # let a faster thread take over some of a slower one's work
 _LONG_WORK = 50 * TASK_WORK  # a thread's share that lasts long enough for threads to drift apart
@@ -37,6 +38,7 @@ _STREAMS = 8  # rows a power of two apart share a set of the first-level cache, 
 _WIDE_ROW = 2048  # bytes; from so far apart, each row is a stream of its own to the processor
 _LIGHT_READS = 32  # of each element, up to which a sum waits for memory and not for arithmetic
 _SINGLE_READS = 4  # and up to which it waits for nothing else
+_INTEGER_BYTES = 4  # of an element of a table that holds no floats
 _CROWDING_BYTES = 512  # rows that are a multiple of this apart use few of a cache's sets
 
 
@@ -75,12 +77,18 @@ def choose_tiles(question: TilesQuestion, target: CpuTarget) -> Tiles:
 
 def _slabs(group: Group) -> Tiles:
     found = (x for stage in group.stages for x in stage.accesses if lookups(x.offset))
-    tile = TABLE_SLAB_BYTES // max((x.buffer.dtype.itemsize for x in found), default=1)
+    rows = (x for stage in group.stages if _is_scatter(stage) for x in stage.loads)
+    sizes = [x.buffer.dtype.itemsize for x in (*found, *rows) if is_float(x.buffer.dtype)]
+    tile = TABLE_SLAB_BYTES // min(sizes, default=_INTEGER_BYTES)
     return Tiles(tile, group.tasks or ceiling_divide(usual(group.rows), tile), tile)
 
 
+def _is_scatter(stage: Stage) -> bool:
+    return any(lookups(store.offset) for store in stage.stores)
+
+
 def _is_sparse(group: Group) -> bool:
-    return any(lookups(store.offset) for stage in group.stages for store in stage.stores)
+    return any(map(_is_scatter, group.stages))
 
 
 def _tapered(pieces: int) -> tuple[int, ...]:
