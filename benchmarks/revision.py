@@ -9,6 +9,7 @@ change its speed by a tenth, so every case starts several pairs of them.
 from __future__ import annotations
 
 import argparse
+import inspect
 import io
 import os
 import statistics
@@ -36,14 +37,20 @@ from tensorweld import nn
 Step = Callable[[], object]
 Options = dict[str, object]  # for `jit` or `build`
 ROOT, TURN = Path(__file__).parents[1], 0.1
+BATCHES = "BENCHMARK_BATCHES"  # names a folder, since an older revision cannot work out threats
 
 
 def normal(*shape: int) -> tw.Tensor:
     return tw.asarray(np.random.default_rng(0).standard_normal(shape, np.float32))
 
 
-def chess_step(net: str, options: Options) -> Step:
-    return partial(nnue_networks.trainer(net, **options).step, nnue_networks.batch(net))
+def chess_step(net: str, options: Options, **settings: object) -> Step:
+    """A revision that lacks mixed precision runs in float32."""
+    if "precision" not in inspect.signature(tw.GraphBuilder.build).parameters:
+        settings.pop("precision", None)
+    saved = Path(os.environ.get(BATCHES, ""), f"{net}.npz")
+    batch = dict(np.load(saved)) if BATCHES in os.environ else nnue_networks.batch(net)
+    return partial(nnue_networks.trainer(net, **options, **settings).step, batch)
 
 
 def sparse_step(name: str, options: Options) -> Step:
@@ -106,13 +113,18 @@ CASES: dict[str, Callable[[Options], Step]] = {
     "call": tiny_call,
     "decoding": decoding,
 }
+LARGE: dict[str, Callable[[Options], Step]] = {  # run only when a word names them
+    **{f"threats-{n}": partial(chess_step, "threats", hidden=n) for n in (512, 1024, 1536)},
+    "threats-mixed": partial(chess_step, "threats", precision="mixed"),
+}
 
 
 def serve(threads: int | None) -> None:
     """Answer each case's name with its seconds a call. An empty line asks for another turn."""
     for line in sys.stdin:
         if line.strip():
-            step = CASES[line.strip()]({"threads": threads})
+            step = None  # its memory is freed first
+            step = (CASES | LARGE)[line.strip()]({"threads": threads})
         step()
         start, calls = time.perf_counter(), 0
         while not calls or time.perf_counter() - start < TURN:
@@ -158,6 +170,7 @@ if __name__ == "__main__":
     parser.add_argument("revision", nargs="?")
     parser.add_argument("words", nargs="*")
     parser.add_argument("--threads", type=int)
+    parser.add_argument("--data", type=Path, help="shuffled positions, in bulletformat")
     parser.add_argument("--pairs", type=int, default=3)
     parser.add_argument("--turns", type=int, default=5)
     parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
@@ -170,5 +183,9 @@ if __name__ == "__main__":
         archive = subprocess.check_output(["git", "archive", options.revision, "src"], cwd=ROOT)
         with tarfile.open(fileobj=io.BytesIO(archive)) as files:
             files.extractall(folder, filter="data")
-        chosen = [name for name in CASES if any(word in name for word in options.words or [""])]
+        named = [x for x in CASES | LARGE if any(word in x for word in options.words)]
+        chosen = named if options.words else list(CASES)
+        os.environ[BATCHES] = folder
+        for net in (*nnue_networks.LAYERS, "threats"):
+            np.savez(f"{folder}/{net}.npz", **nnue_networks.batch(net, options.data))
         compare(chosen, Path(folder), options)

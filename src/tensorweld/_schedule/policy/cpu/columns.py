@@ -27,7 +27,8 @@ def choose_columns(question: ColumnsQuestion, target: CpuTarget) -> Columns:
     chosen = gradients + [
         x for x in fitting if x.shape[-1] in widths and not _is_scattered(x, question)
     ]
-    if sum(usual(x.bytes) for x in chosen if x not in gradients) < _LEAST_BYTES:
+    read = sum(usual(x.bytes) for x in chosen if x not in gradients)
+    if max(read, sum(usual(x.bytes) for x in gradients)) < _LEAST_BYTES:
         return Columns()
     return Columns(tuple(sorted(map(question.tables.index, chosen))))
 

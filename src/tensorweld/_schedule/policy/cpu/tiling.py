@@ -9,6 +9,7 @@ from tensorweld._schedule.apply.cpu.tiles import PitchQuestion, TilesQuestion
 from tensorweld._schedule.choices import WHOLE_CHUNK, Pitch, Tiles
 from tensorweld._schedule.policy.costs import footprint, power_of_two, terms, usual, work
 from tensorweld._schedule.policy.cpu.units import (
+    FLOAT_BYTES,
     SLAB_VECTORS,
     TABLE_SLAB_BYTES,
     TASK_WORK,
@@ -38,7 +39,6 @@ _STREAMS = 8  # rows a power of two apart share a set of the first-level cache, 
 _WIDE_ROW = 2048  # bytes; from so far apart, each row is a stream of its own to the processor
 _LIGHT_READS = 32  # of each element, up to which a sum waits for memory and not for arithmetic
 _SINGLE_READS = 4  # and up to which it waits for nothing else
-_INTEGER_BYTES = 4  # of an element of a table that holds no floats
 _CROWDING_BYTES = 512  # rows that are a multiple of this apart use few of a cache's sets
 
 
@@ -76,11 +76,19 @@ def choose_tiles(question: TilesQuestion, target: CpuTarget) -> Tiles:
 
 
 def _slabs(group: Group) -> Tiles:
-    found = (x for stage in group.stages for x in stage.accesses if lookups(x.offset))
-    rows = (x for stage in group.stages if _is_scatter(stage) for x in stage.loads)
-    sizes = [x.buffer.dtype.itemsize for x in (*found, *rows) if is_float(x.buffer.dtype)]
-    tile = TABLE_SLAB_BYTES // min(sizes, default=_INTEGER_BYTES)
+    tile = TABLE_SLAB_BYTES // _picked_itemsize(group)
     return Tiles(tile, group.tasks or ceiling_divide(usual(group.rows), tile), tile)
+
+
+def _picked_itemsize(group: Group) -> int:
+    """Of the narrowest floats that are read by ids: a table's rows, or those that are scattered."""
+    found = (
+        load.dtype.itemsize
+        for stage in group.stages
+        for load in stage.loads
+        if is_float(load.dtype) and (lookups(load.offset) or _is_scatter(stage))
+    )
+    return min(found, default=FLOAT_BYTES)
 
 
 def _is_scatter(stage: Stage) -> bool:
@@ -136,6 +144,8 @@ def _most_rows(group: Group, passed: dict[Buffer, int], target: CpuTarget) -> tu
     guessed = any(variables(size) - variables(group.rows) for x in passed for size in x.shape)
     room = _TILE_BYTES * (_GUESSED_ROOM if guessed else _SUMMING_ROOM if group.tasks else 1)
     least, most = _SPARSE_TILE if sparse else (least, _DENSE_TILE[1])
+    if sparse and group.tasks:
+        least *= max(FLOAT_BYTES // _picked_itemsize(group), 1)
     return max(min(fitting, most), min(least, max(room // row_bytes, _SHORTEST_TILE))), True
 
 

@@ -12,7 +12,7 @@ LAST_CACHE = 4 << 20  # bytes that stay in the last cache, whatever else shares 
 # Of each row, where a table is worked through by columns. Processors fetch lines in pairs, and
 # anything wider leaves too few of the rows in a cache.
 TABLE_SLAB_BYTES = 128
-_FLOAT_BYTES = 4
+FLOAT_BYTES = 4
 _NOTICED_SHARE = 4  # data that fills a quarter of the second-level cache pushes other data out
 
 
@@ -21,7 +21,7 @@ def slab_bytes(target: CpuTarget) -> int:
 
 
 def slab_floats(target: CpuTarget) -> int:
-    return slab_bytes(target) // _FLOAT_BYTES
+    return slab_bytes(target) // FLOAT_BYTES
 
 
 def noticed_bytes(target: CpuTarget) -> int:
