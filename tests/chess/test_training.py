@@ -90,6 +90,17 @@ def test_the_run_is_the_stream_through_the_trainer(run, sample, tmp_path):
     assert sorted(path.name for path in tmp_path.glob("small-*")) == ["small-3", "small-4"]
 
 
+def test_a_run_in_mixed_precision_resumes_exactly(run, tmp_path):
+    recipe, network = replace(RECIPE, precision="mixed"), chess.standard_network("small", 32)
+    exact = run(tmp_path / "exact", network=network).checkpoint
+    whole = run(tmp_path / "whole", recipe, network).checkpoint
+    shutil.copytree(whole.parent, tmp_path / "cut", ignore=shutil.ignore_patterns("small-[34]"))
+    run(tmp_path / "cut", recipe, network, resume=True)
+    assert contents(tmp_path / "cut") == contents(whole.parent)
+    first, second = (chess.load_checkpoint(x).weights["l0w"] for x in (whole, exact))
+    assert 0 < np.linalg.norm(first - second) < 0.05 * np.linalg.norm(second)
+
+
 @pytest.mark.parametrize("step", [0, 4, 7, 18])
 def test_ctrl_c_saves_and_the_resumed_run_has_the_same_bytes(
     run, finished, tmp_path, monkeypatch, step
@@ -159,6 +170,7 @@ def test_a_checkpoint_of_a_later_version_stops_the_run(run, halfway):
         ({"recipe": replace(RECIPE, batch_size=64)}, "batch_size was 96 and is now 64"),
         ({"recipe": replace(RECIPE, lr=0.5)}, "lr was Warmup"),
         ({"recipe": replace(RECIPE, seed=1)}, "seed was 0"),
+        ({"recipe": replace(RECIPE, precision="mixed")}, "precision was .?float32"),
         ({"recipe": replace(RECIPE, superbatches=3)}, "superbatches was 4"),
         ({"recipe": replace(RECIPE, optimiser=replace(RECIPE.optimiser, k=3))}, "optimiser.k"),
         ({"network": chess.standard_network("small", 16)}, "hidden was 8 and is now 16$"),

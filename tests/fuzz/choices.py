@@ -116,6 +116,10 @@ class Drawer:
     def spelling(self, question):
         return c.Spelling(self.subset(n for n, terms in question.options.items() if terms <= 9))
 
+    def dots(self, question):
+        by_total = {x.total: x for x in self.random.sample(question.options, len(question.options))}
+        return c.Dots(self.subset(by_total.values(), 0.9))
+
     def prefetch(self, question):
         return c.Prefetch(self.subset(range(len(question.options)), 0.8), self.some(1, 7))
 

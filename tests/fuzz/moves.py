@@ -175,6 +175,18 @@ def contract(pool):
     return ops.contract(x, left, y, right, pool.shuffled(out) if pool.chance(0.3) else out)
 
 
+def narrow_product(pool):
+    """Of numbers that are widened first, which dot instructions can take."""
+    integers = [dtypes.int8, dtypes.int8, dtypes.uint8, dtypes.int16]
+    wide, kinds = pool.choice([(dtypes.int32, integers), (dtypes.float32, [dtypes.bfloat16])])
+    sizes = [pool.rows, pool.size(), pool.size(), pool.choice([2, 3])]
+    extra = [3] * pool.chance(0.3)
+    left, right = (pool.shuffled([side, 1, *extra]) for side in (0, 2))
+    x, y = (pool.like([sizes[n] for n in side], pool.choice(kinds)) for side in (left, right))
+    out = pool.choice([[0, 2], [2, 0], [*extra, 0, 2]])
+    return ops.contract(ops.cast(x, wide), left, ops.cast(y, wide), right, out)
+
+
 def _indexed(pool, table):
     shared, masked = pool.between(0, table.rank - 1), pool.chance(0.4)
     picks = pool.choice([(), (pool.size(),), (pool.rows,), (pool.rows, pool.between(1, 4))])
@@ -217,9 +229,10 @@ def sparse_layer(pool):
     if pool.concrete([pool.rows * slots * table.shape[1]])[0] > 8 * pool.most_elements:
         raise TooLargeError
     sides, valued = [], pool.chance(0.25)
+    stored = ops.cast(table, dtypes.bfloat16) if pool.chance(0.2) else table
     for _ in range(pool.between(1, 2)):
         ids = pool.ids((pool.rows, slots), features, masked=True)
-        rows = ops.Gather(masked=True)(table, ids)
+        rows = ops.cast(ops.Gather(masked=True)(stored, ids), table.dtype)
         if valued:
             values = ops.broadcast(pool.parameter(ids.shape, rows.dtype), rows.shape, [2])
             rows = ops.multiply(rows, values)
@@ -301,7 +314,7 @@ def idiom(pool):
 
 
 LAYERS = [sparse_layer, dense_layer, dense_layer, bucketed_layer, activation, pairwise]
-LAYERS += [mixing_layers]
+LAYERS += [mixing_layers, narrow_product]
 PRIMITIVES = [
     *(arithmetic, arithmetic, binary, binary, binary, unary, unary, choose, convert, convert),
     *(reshape, reshape, transpose, broadcast, cut, cut, pad, concat, reduce, reduce, normalise),

@@ -12,6 +12,7 @@ import ml_dtypes
 import numpy as np
 
 from tensorweld import _ops as ops
+from tensorweld._backends.cpu import host
 from tensorweld._core import dtypes
 from tensorweld._graph.node import Type
 from tensorweld._graph.walk import ordered
@@ -34,6 +35,7 @@ def expectations(outputs, inputs, sizes):
             step = _Step(node, values[node], arrays, [slacks[x] for x in node.inputs], sizes)
             slack = np.where(np.isnan(found := step.slack()), np.inf, found)
             slack = np.where(_sums_overflowed_products(node, values), np.inf, slack)
+            slack = np.where(_may_flush(node, values), np.inf, slack)
             slacks[node] = np.broadcast_to(slack, values[node].shape)
     return [(values[node], slacks[node]) for node in outputs]
 
@@ -44,6 +46,16 @@ def _sums_overflowed_products(node, values):
         return False
     product, x, y = (values[part] for part in (node.inputs[0], *node.inputs[0].inputs))
     return (np.isinf(product) & np.isfinite(x) & np.isfinite(y)).any(node.op.axes)
+
+
+def _may_flush(node, values):
+    """The dot instruction for bfloat16 takes subnormal operands and results for zero."""
+    if "dot_bfloat16" not in host.processor().target(1).dots:
+        return False
+    if not (isinstance(node.op, ops.Sum | ops.Contract) and dtypes.is_float(node.dtype)):
+        return False
+    narrow = (_size(values[x]) for x in ordered([node]) if dtypes.is_bfloat16(x.dtype))
+    return any(((size > 0) & (size < 1e-19)).any() for size in narrow)
 
 
 def mismatches(found, expected, slack):

@@ -3,7 +3,7 @@
 import numpy as np
 from numerics.accuracy import bound_of, errors, exact, has_oracle
 from numerics.running import assert_same_bits
-from targets.programs import FUNCTION_CASES, exact_operations, functions
+from targets.programs import FUNCTION_CASES, exact_operations, functions, narrow_products
 
 
 def check(make_case, results):
@@ -17,7 +17,7 @@ def check(make_case, results):
         return
     expected = case.executable("reference")(case.fresh_arrays(), case.sizes)
     for found, wanted in zip(results, expected, strict=True):
-        if make_case is exact_operations:
+        if make_case in (exact_operations, narrow_products):
             assert_same_bits(found, wanted)
         else:
             np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-4, strict=True)

@@ -19,10 +19,12 @@ from tensorweld._stages.normalise import normalise
 from tensorweld._transforms.differentiate import vjp
 
 PROCESSORS = {
-    "avx512": Processor("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx,+avx2,+avx512f"),
+    "avx512": Processor(
+        "x86_64-unknown-linux-gnu", "skylake-avx512", "+avx,+avx2,+avx512f,+avx512bw"
+    ),
     "sse2": Processor("x86_64-unknown-linux-gnu", "x86-64", ""),
     "windows": Processor("x86_64-pc-windows-msvc", "haswell", "+avx,+avx2,+fma"),
-    "neon": Processor("aarch64-unknown-linux-gnu", "generic", "+neon"),
+    "neon": Processor("aarch64-unknown-linux-gnu", "generic", "+neon,+dotprod"),
     "macos": Processor("arm64-apple-darwin23.0.0", "apple-m1", ""),
 }
 
@@ -96,6 +98,21 @@ def matrix_product():
     return Case([x, y], [ops.contract(x, [0, 1], y, [1, 2], [0, 2])], arrays, {}, {})
 
 
+@cache
+def narrow_products():
+    """Of each kind that some processor has a dot instruction for."""
+    generator, arrays, outputs = np.random.default_rng(3), [], []
+    pairs = [("int8", "int8"), ("int8", "uint8"), ("int16", "int8"), ("bfloat16", "bfloat16")]
+    for names in pairs:
+        for name, shape in zip(names, [(37, 301), (301, 75)], strict=True):
+            arrays.append(generator.integers(-128, 128, shape).astype(getattr(dtypes, name)))
+    parameters = parameters_for(arrays)
+    for x, y in zip(parameters[::2], parameters[1::2], strict=True):
+        wide = float32 if dtypes.is_float(x.dtype) else dtypes.int32
+        outputs.append(ops.contract(ops.cast(x, wide), [0, 1], ops.cast(y, wide), [1, 2], [0, 2]))
+    return Case(parameters, outputs, arrays, {}, {})
+
+
 FUNCTION_CASES = [(name, dtype) for name in RANGES for dtype in (float32, float64)]
 
 
@@ -132,4 +149,4 @@ def exact_operations():
     return Case(parameters, outputs, arrays, {}, {})
 
 
-CASES = [training_step, matrix_product, functions, exact_operations]
+CASES = [training_step, matrix_product, narrow_products, functions, exact_operations]

@@ -4,9 +4,10 @@ import re
 
 import pytest
 from targets.objects import object_code, source
-from targets.programs import CASES, PROCESSORS, matrix_product, training_step
+from targets.programs import CASES, PROCESSORS, matrix_product, narrow_products, training_step
 
 from tensorweld._backends.cpu import native
+from tensorweld._backends.cpu.host import Processor
 
 # What the C libraries of Linux, macOS and Windows all export. Windows lacks hypotf.
 MATHS = "sin cos tan asin acos atan atan2 asinh acosh atanh fmod floor ceil trunc nearbyint"
@@ -44,7 +45,7 @@ def test_a_program_needs_only_the_c_library(make_case, name, tmp_path):
     defined, needed = symbols(object_code(make_case, name), tmp_path / "program.o")
     assert {"run", "measure"} <= defined
     assert needed <= C_LIBRARY
-    assert bool(needed) == (make_case not in (training_step, matrix_product))
+    assert bool(needed) == (make_case not in (training_step, matrix_product, narrow_products))
 
 
 @pytest.mark.parametrize("name", PROCESSORS)
@@ -77,3 +78,29 @@ def test_the_profiler_reads_a_clock_that_needs_no_privilege(name):
     text = matrix_product().assembly(processor, timed=True)
     listing = native.machine_code(text, processor, assembly=True).lower()
     assert ("cntvct_el0" if processor.is_arm else "rdtsc") in listing
+
+
+AVX512 = "+avx,+avx2,+avx512f,+avx512bw,+avx512vl"
+DOT_PRODUCTS = {
+    "x86-64": ("", {"pmaddwd xmm"}),
+    "haswell": ("+avx,+avx2", {"vpmaddwd ymm"}),
+    "alderlake": ("+avx,+avx2,+avxvnni", {"vpdpbusd ymm", "vpmaddwd ymm"}),
+    "skylake-avx512": (AVX512, {"vpmaddwd zmm"}),
+    "znver4": (f"{AVX512},+avx512vnni,+avx512bf16", {"vpdpbusd zmm", "vdpbf16ps zmm"}),
+    "sapphirerapids": (f"{AVX512},+avx512vnni,+avx512bf16,+amx-bf16", {"vpdpbusd zmm"}),
+}
+
+
+@pytest.mark.parametrize("name", DOT_PRODUCTS)
+def test_narrow_products_use_the_dot_instructions_that_a_processor_has(name):
+    features, wanted = DOT_PRODUCTS[name]
+    processor = Processor("x86_64-unknown-linux-gnu", name, features)
+    listing = native.machine_code(narrow_products().assembly(processor), processor, assembly=True)
+    found = {" ".join(x) for x in re.findall(r"\s(v?pmaddwd|vp?dp\w+)\s.*%(.mm)\d+\n", listing)}
+    assert wanted <= found
+    assert any("bf16" in x for x in found) == (name == "znver4")
+
+
+def test_narrow_products_use_neons_dot_instruction():
+    listing = native.machine_code(source(narrow_products, "neon"), PROCESSORS["neon"], True)
+    assert re.search(r"sdot\s+v\d+\.4s", listing)

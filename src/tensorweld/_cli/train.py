@@ -83,6 +83,9 @@ def train(
     buffer_size: Annotated[Count, Option(help="Positions shuffled together [1000000].")] = None,
     device: Annotated[Text, Option(help="Where to train [cpu].")] = None,
     threads: Annotated[Count, Option(help="How many threads [every core].")] = None,
+    precision: Annotated[
+        Text, Option(help="float32, or mixed for 16-bit tables [float32].")
+    ] = None,
     loader_threads: Annotated[Count, Option(help="How many read data [1 for 4 cores].")] = None,
     tune: Annotated[Switch, Option(help="Search 30 s for a faster step on the CPU.")] = None,
     tune_seconds: Annotated[Number, Option(help="Search for this long instead.")] = None,

@@ -47,12 +47,12 @@ def narrowed(roots: Sequence[Node], products: bool) -> list[Node]:
 def _narrow(x: Node) -> Node:
     if isinstance(x.op, ops.Cast) and dtypes.is_bfloat16(x.inputs[0].dtype):
         return x.inputs[0]
-    if isinstance(x.op, ops.Transpose):  # one copy then serves the way there and the way back
-        return x.op(_narrow(x.inputs[0]))
     return ops.cast(x, dtypes.bfloat16)
 
 
 def _rounded(x: Node) -> Node:
+    if isinstance(x.op, ops.Transpose):  # one copy then serves the way there and the way back
+        return x.op(_rounded(x.inputs[0]))
     return ops.cast(_narrow(x), x.dtype)
 
 
@@ -67,9 +67,17 @@ def _has_wide_rows(node: Node, op: ops.Indexed) -> bool:
 def _is_large_product(node: Node) -> bool:
     if not isinstance(op := node.op, ops.Contract) or node.dtype != dtypes.float32:
         return False
+    if any(map(_slides, node.inputs)):  # overlapping windows would have to be copied out
+        return False
     extents = op.extents(*(x.type for x in node.inputs))
     sides = op.summed, set(op.left) - set(op.right), set(op.right) - set(op.left)
     return all(_at_least(product(extents[n] for n in side), _LEAST_SIDE) for side in sides)
+
+
+def _slides(x: Node) -> bool:
+    while isinstance(x.op, ops.View) and not isinstance(x.op, ops.Windows):
+        x = x.inputs[0]
+    return isinstance(x.op, ops.Windows)
 
 
 def _repeated_rows(scatter: Node) -> Iterator[Node]:

@@ -95,7 +95,11 @@ def default_dtype(usual: DType, device: str | None) -> DType:
 
 def has_narrow_products(device: str) -> bool:
     """Whether it has an instruction that multiplies bfloat16 faster than float32."""
-    return False
+    if device != "cpu":
+        return False
+    from tensorweld._backends.cpu import host
+
+    return "dot_bfloat16" in host.processor().target(1).dots
 
 
 def compiled(

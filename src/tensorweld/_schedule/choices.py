@@ -146,6 +146,21 @@ class Spelling(Choice):
 
 
 @dataclass(frozen=True)
+class Dotted(Part):
+    """A sum of products whose neighbouring terms along one of its axes go into words."""
+
+    total: int
+    axis: int
+    kind: str  # of instruction
+    swapped: bool = False  # the second factor is its left operand
+
+
+@dataclass(frozen=True)
+class Dots(Choice):
+    products: tuple[Dotted, ...] = ()
+
+
+@dataclass(frozen=True)
 class Block(Part):
     """One loop. An iteration covers `copies` vectors of `lanes` elements."""
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from tensorweld._core import dtypes
 from tensorweld._core.dtypes import DType
 
 CACHE_LINE = 64
@@ -11,6 +13,29 @@ THREADS = 256  # in a GPU's workgroup; WebGPU promises no more
 WARP = 32
 WORKGROUP_BYTES = 16 << 10  # the memory that WebGPU promises a workgroup
 MOST_TRIPS = 16384  # Mesa silently ends a thread's loops after 65,535 iterations in all
+
+
+class Dot(NamedTuple):
+    """An instruction that multiplies the numbers in two words of 32 bits, and adds up."""
+
+    left: DType
+    right: DType
+
+    @property
+    def terms(self) -> int:
+        return self.result.itemsize // self.left.itemsize
+
+    @property
+    def result(self) -> DType:
+        return dtypes.float32 if dtypes.is_float(self.left) else dtypes.int32
+
+
+DOTS = {
+    "dot_int16": Dot(dtypes.int16, dtypes.int16),
+    "dot_int8": Dot(dtypes.int8, dtypes.int8),
+    "dot_uint8_int8": Dot(dtypes.uint8, dtypes.int8),
+    "dot_bfloat16": Dot(dtypes.bfloat16, dtypes.bfloat16),
+}
 
 
 @dataclass(frozen=True)
@@ -22,6 +47,7 @@ class CpuTarget:
     first_cache: int
     second_cache: int
     threads: int
+    dots: tuple[str, ...] = ()  # those of `DOTS` that it has, at every width of its vectors
 
     def __str__(self) -> str:
         """Choices that were made for one of these mean nothing on another."""

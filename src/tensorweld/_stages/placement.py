@@ -148,7 +148,7 @@ def _needs_memory(node: Node, demand: Demand) -> bool:
     if _widens(node) or _narrows(node):  # of the two, the half float takes less room
         return _narrows(node)
     if demand.reused:
-        return _cost(node) > 0
+        return _cost(node) > 0 and not _widens_integers(node)
     wide = {x for x in node.inputs if not _is_light(x, node)}
     if len(demand.places) > (_PLACES if len(wide) < 2 else 1):
         return True
@@ -162,6 +162,13 @@ def _cost(node: Node) -> int:
 
 def _widens(node: Node) -> bool:
     return isinstance(node.op, ops.Cast) and dtypes.is_half(node.inputs[0].dtype)
+
+
+def _widens_integers(node: Node) -> bool:
+    """To the type in which dot instructions add them up."""
+    source = node.inputs[0].dtype
+    is_narrow = dtypes.is_integer(source) and source.itemsize < node.dtype.itemsize
+    return isinstance(node.op, ops.Cast) and node.dtype == dtypes.int32 and is_narrow
 
 
 def _narrows(node: Node) -> bool:

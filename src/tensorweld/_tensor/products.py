@@ -6,19 +6,32 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensorweld import _ops as ops
-from tensorweld._core.errors import ShapeError
+from tensorweld._core.dtypes import DType, as_dtype, is_float
+from tensorweld._core.errors import DTypeError, ShapeError
 from tensorweld._tensor import operators
 from tensorweld._tensor.operands import Operand, as_axes, as_axis, node_of, promoted
 from tensorweld._tensor.tensor import Tensor
 
 
-def matmul(x1: Operand, x2: Operand, /) -> Tensor:
-    """`x1 @ x2`: the matrix product over the last two axes; the others broadcast."""
+def matmul(x1: Operand, x2: Operand, /, *, dtype: Any = None) -> Tensor:
+    """`x1 @ x2`: the matrix product over the last two axes; the others broadcast.
+
+    With a `dtype`, both are converted to it first, as in NumPy. That makes no wide copy: int8 into
+    int32, and bfloat16 into float32, use the processor's dot instructions.
+    """
+    if dtype is not None:
+        x1, x2 = (_widened(Tensor(node_of(x)), as_dtype(dtype)) for x in (x1, x2))
     # Through the operator, which a sparse input overrides.
     ours = type(x1).__module__.startswith("tensorweld.") and hasattr(x1, "__matmul__")
     first: Any = x1 if ours else Tensor(node_of(x1))
     result: Tensor = first @ (x2 if isinstance(x2, Tensor) else Tensor(node_of(x2)))
     return result
+
+
+def _widened(x: Tensor, dtype: DType) -> Tensor:
+    if is_float(x.dtype) and not is_float(dtype):
+        raise DTypeError(f"matmul: dtype={dtype} would cut off the fractions of {x.dtype}")
+    return x.astype(dtype)
 
 
 def vecdot(x1: Operand, x2: Operand, /, *, axis: int = -1) -> Tensor:

@@ -5,13 +5,27 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 import llvmlite.binding as llvm
 
+from tensorweld._loops.cpu.dots import Instructions
 from tensorweld._schedule.target import CpuTarget
+
+# The features that each dot product needs, by the bytes in a vector.
+_X86_DOTS = {
+    16: {"dot_int16": ""},
+    32: {"dot_int16": "+avx2", "dot_uint8_int8": "+avxvnni"},
+    64: {
+        "dot_int16": "+avx512bw",
+        "dot_uint8_int8": "+avx512vnni +avx512vl",
+        "dot_bfloat16": "+avx512bf16 +avx512vl",
+    },
+}
+_ARM_DOTS = {"dot_int8": "+dotprod"}
 
 
 @dataclass(frozen=True)
@@ -38,7 +52,22 @@ class Processor:
             width, registers = 32, 16
         else:
             width, registers = 16, 32 if self.is_arm else 16
-        return CpuTarget(width, registers, self.first_cache, self.second_cache, threads)
+        dots = tuple(self._dots(set(features), width))
+        return CpuTarget(width, registers, self.first_cache, self.second_cache, threads, dots)
+
+    def _dots(self, features: set[str], width: int) -> Iterator[str]:
+        needs = _X86_DOTS[width] if self.is_x86 else _ARM_DOTS if self.is_arm else {}
+        for kind, needed in needs.items():
+            # Processors with matrix tiles run this one more slowly than float32.
+            is_slow = kind == "dot_bfloat16" and "+amx-bf16" in features
+            if features.issuperset(needed.split()) and not is_slow:
+                yield kind
+
+    @cached_property
+    def dot_instructions(self) -> Instructions:
+        target = self.target(1)
+        widths = [lanes for lanes in (4, 8, 16) if 4 * lanes <= target.vector_bytes]
+        return frozenset((kind, lanes) for kind in target.dots for lanes in widths)
 
 
 @cache

@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from tensorweld._backends.cpu.render import Assembly, render
+from tensorweld._loops.cpu.dots import Instructions
 from tensorweld._loops.cpu.lists import generate_listing
 from tensorweld._loops.cpu.nests import generate_nest
 from tensorweld._schedule.steps import Kernel, Nest
@@ -38,8 +39,8 @@ class Likeness:
 
 
 @lru_cache(maxsize=256)  # a search, and a model's several functions, share most of their kernels
-def code_of(likeness: Likeness) -> Code:
+def code_of(likeness: Likeness, dots: Instructions) -> Code:
     kernel = likeness.example
-    function = generate_nest(kernel) if isinstance(kernel, Nest) else generate_listing(kernel)
+    function = generate_nest(kernel, dots) if isinstance(kernel, Nest) else generate_listing(kernel)
     pointers = tuple(map(kernel.buffers.index, function.buffers))
     return Code(render(function), pointers, tuple(function.arguments))

@@ -13,6 +13,7 @@ from tensorweld._backends.cpu.host import Processor
 from tensorweld._core import dtypes
 from tensorweld._core.dtypes import DType
 from tensorweld._loops.ir import Cell, For, Function, If, Instruction, Register, Statement
+from tensorweld._schedule.target import DOTS
 from tensorweld._stages.expression import Buffer
 
 # Each gives the instruction for floats, for signed integers and for the rest.
@@ -36,6 +37,16 @@ _BINARY = {
 _INTRINSICS = {name: name for name in ("sqrt", "floor", "ceil", "trunc")}
 _INTRINSICS |= {"abs": "fabs", "fma": "fmuladd", "count_bits": "ctpop"}
 _INTRINSICS["round"] = "nearbyint"  # before SSE4 it is a call, and few C libraries have roundeven
+
+
+# For each dot product, the elements of its operands and its intrinsics for 4, 8 and 16 lanes.
+_WIDTHS = (128, 256, 512)
+_DOTS = {
+    "dot_int16": ("i16", ["x86.sse2.pmadd.wd", "x86.avx2.pmadd.wd", "x86.avx512.pmaddw.d.512"]),
+    "dot_int8": ("i8", ["aarch64.neon.sdot.v4i32.v16i8"]),
+    "dot_uint8_int8": ("i8", [f"x86.avx512.vpdpbusd.{bits}" for bits in _WIDTHS]),
+    "dot_bfloat16": ("bfloat", [f"x86.avx512bf16.dpbf16ps.{bits}" for bits in _WIDTHS]),
+}
 
 
 def _element(dtype: DType) -> str:
@@ -236,6 +247,17 @@ class _Renderer:
         kind = _type(result.dtype, result.lanes)
         self.declarations[f"declare {kind} @{fence}({kind})"] = None
         return self.assign(f"call {kind} @{fence}({kind} {name})")
+
+    def value_dot(self, result: Register, kind: str, total: Register, *words: Register) -> str:
+        (element, names), whole = _DOTS[kind], _type(result.dtype, result.lanes)
+        narrow = f"<{result.lanes * DOTS[kind].terms} x {element}>"
+        operands = [(narrow, self.assign(f"bitcast {self.typed(x)} to {narrow}")) for x in words]
+        adds = kind != "dot_int16"  # LLVM joins that one with its addition, where a processor can
+        operands = [(whole, self.names[total])] * adds + operands
+        callee = f"{whole} @llvm.{names[_WIDTHS.index(32 * result.lanes)]}"
+        self.declarations[f"declare {callee}({', '.join(x for x, _ in operands)})"] = None
+        found = self.assign(f"call {callee}({', '.join(map(' '.join, operands))})")
+        return found if adds else self.assign(f"add {self.typed(total)}, {found}")
 
     def value_library(self, result: Register, name: str, *operands: Register) -> str:
         return self.external(name + "f" * (result.dtype == dtypes.float32), result, operands)

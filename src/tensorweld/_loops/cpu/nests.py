@@ -15,6 +15,7 @@ from typing import Any
 from tensorweld._core import dtypes
 from tensorweld._core.index import Dim, Var, bounds, product, variables
 from tensorweld._loops.cpu.blocks import each_block, runs
+from tensorweld._loops.cpu.dots import Instructions
 from tensorweld._loops.cpu.pairs import in_pairs
 from tensorweld._loops.cpu.sums import Summer
 from tensorweld._loops.cpu.values import Computed, VectorEmitter, lane
@@ -25,8 +26,8 @@ from tensorweld._stages.expression import TRUE, Load, Rewriter, lookups
 _LONG_TERMS = 1 << 19  # take at least ten microseconds, a thousand times as long as asking does
 
 
-def generate_nest(nest: Nest) -> Function:
-    emitter = VectorEmitter(Builder())
+def generate_nest(nest: Nest, dots: Instructions) -> Function:
+    emitter = VectorEmitter(Builder(), dots)
 
     def descend(depth: int, places: dict[Var, list[Dim]]) -> None:
         if depth == len(nest.loops):

@@ -39,7 +39,7 @@ def in_pairs(
 
 def _widened_loads(term: Value, along: Lane) -> dict[Value, Load]:
     """By their casts, if the lanes of `term` differ in nothing else."""
-    found = {}
+    found: dict[Value, Load] = {}
     for item in walk([term]):
         if isinstance(item, Apply) and item.name == "cast" and item.dtype == float32:
             (load,) = item.operands

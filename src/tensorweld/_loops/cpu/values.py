@@ -8,11 +8,12 @@ from tensorweld._core import dtypes
 from tensorweld._core.dtypes import DType
 from tensorweld._core.index import Atom, Dim, Var, bounds, constant_of, variables
 from tensorweld._loops.cpu import shuffles
+from tensorweld._loops.cpu.dots import Instructions, dot
 from tensorweld._loops.emitter import Emitter
-from tensorweld._loops.ir import Register
+from tensorweld._loops.ir import Builder, Register
 from tensorweld._schedule.access import SQUARE, is_dense, lane_distances
-from tensorweld._schedule.target import CACHE_LINE
-from tensorweld._stages.expression import Buffer, Load, Rewriter, Value, lookups
+from tensorweld._schedule.target import CACHE_LINE, DOTS
+from tensorweld._stages.expression import Apply, Buffer, Load, Rewriter, Value, lookups
 from tensorweld._stages.stage import Store, stride
 
 
@@ -51,6 +52,16 @@ class Words(Value):
 
 
 class VectorEmitter(Emitter):
+    def __init__(self, builder: Builder, dots: Instructions = frozenset()) -> None:
+        super().__init__(builder)
+        self._dots = dots
+
+    def combined(self, combine: str, total: Register, term: Value) -> Register:
+        if isinstance(term, Apply) and term.name in DOTS:
+            x, y = map(self.value, term.operands)
+            return dot(term.name, total, x, y, self._dots)
+        return super().combined(combine, total, term)
+
     def _value(self, value: Value) -> Register:
         if isinstance(value, Words):
             lanes = lanes_of(value.variables)

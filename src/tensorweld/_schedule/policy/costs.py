@@ -10,6 +10,7 @@ from tensorweld import _ops as ops
 from tensorweld._core.index import Dim, Symbol, Var, bounds, substitute, variables
 from tensorweld._schedule.access import body_of, indices, range_of
 from tensorweld._schedule.steps import Place
+from tensorweld._schedule.target import DOTS
 from tensorweld._stages.expression import Apply, Item, Load, lookups, walk
 from tensorweld._stages.stage import Stage, Store
 
@@ -40,7 +41,8 @@ def terms(stage: Stage) -> int:
 @cache
 def _costs() -> dict[str, int]:
     classes = (getattr(ops, name) for name in ops.__all__)
-    return {x.name: x.cost for x in classes if hasattr(x, "name") and hasattr(x, "cost")}
+    found = {x.name: x.cost for x in classes if hasattr(x, "name") and hasattr(x, "cost")}
+    return found | dict.fromkeys(DOTS, 1)
 
 
 def cost(item: Item) -> int:

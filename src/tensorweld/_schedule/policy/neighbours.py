@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from tensorweld._schedule.access import loads_in
 from tensorweld._schedule.apply.cpu.blocks import BlocksQuestion
 from tensorweld._schedule.apply.cpu.columns import ColumnsQuestion, SlabsQuestion
+from tensorweld._schedule.apply.cpu.dots import DotsQuestion
 from tensorweld._schedule.apply.cpu.lists import SlotsQuestion, SortQuestion, StripsQuestion
 from tensorweld._schedule.apply.cpu.packing import PacksQuestion, is_settled
 from tensorweld._schedule.apply.cpu.partial_sums import SharingQuestion
@@ -22,6 +23,7 @@ from tensorweld._schedule.choices import (
     Blocks,
     Choice,
     Columns,
+    Dots,
     Pack,
     Packs,
     Prefetch,
@@ -136,6 +138,10 @@ def _spelling(
     yield Spelling(() if choice.totals else tuple(question.options))
 
 
+def _dots(_: DotsQuestion, choice: Dots, target: CpuTarget) -> Iterator[Dots]:
+    yield Dots()
+
+
 def _blocks(question: BlocksQuestion, choice: Blocks, target: CpuTarget) -> Iterator[Blocks]:
     ranked = itertools.islice(ranked_blocks(question, target), _RUNNERS_UP + 1)
     for pair in itertools.zip_longest(_near_blocks(choice), (x for x in ranked if x != choice)):
@@ -188,6 +194,7 @@ _VARIATIONS: dict[type[Choice], Callable[[Any, Any, CpuTarget], Iterator[Choice]
     Slots: _slots,
     Prefetch: _prefetch,
     Spelling: _spelling,
+    Dots: _dots,
     Blocks: _blocks,
     Packs: _packs,
 }

@@ -61,7 +61,9 @@ class Model:
         self._three_way, self._frozen = output.shape[1] == 3, b.frozen
         self._has_objective = recipe.objective is not None
         loss = loss_of(recipe, board, output, target, schedules)
-        self.graph = b.build(loss, {"output": output}, device=device, threads=threads)
+        self.graph = b.build(
+            loss, {"output": output}, device=device, threads=threads, precision=recipe.precision
+        )
         _check_freezing(recipe.freeze, list(self.graph.weight_shapes), b.frozen)
         settings = dict(recipe.optimiser.per_tensor)
         for name, limits in network.weight_limits.items():

@@ -121,6 +121,8 @@ class Recipe:
     """The parts of the run, in order. Superbatches are numbered through all of them."""
     keep_last: int | None = None
     """Delete all checkpoints but this many of the newest."""
+    precision: str = "float32"
+    """With "mixed", a step reads tables, activations and their gradients in 16 bits."""
     tune: bool | float = False
     """Search for a faster schedule of the step on the CPU, for so many seconds; True is 30."""
     after_superbatch: Callable[[Any], object] | None = None
@@ -131,6 +133,8 @@ class Recipe:
     def __post_init__(self) -> None:
         check_flag_fields(self)
         self._check_numbers()
+        if self.precision not in ("float32", "mixed"):
+            raise ChessError(f"precision must be 'float32' or 'mixed', not {self.precision!r}")
         for name in _FUNCTIONS:
             if not ((function := getattr(self, name)) is None or callable(function)):
                 raise ChessError(f"{name} must be a function, not {function!r}")

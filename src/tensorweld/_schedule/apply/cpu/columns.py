@@ -21,7 +21,17 @@ from tensorweld._schedule.apply.reshape import room_for
 from tensorweld._schedule.choices import Columns, Slabs
 from tensorweld._schedule.chooser import Chooser, Question
 from tensorweld._stages.canonical import signature
-from tensorweld._stages.expression import FALSE, TRUE, Apply, Buffer, Load, Rewriter, Value, lookups, walk
+from tensorweld._stages.expression import (
+    FALSE,
+    TRUE,
+    Apply,
+    Buffer,
+    Load,
+    Rewriter,
+    Value,
+    lookups,
+    walk,
+)
 from tensorweld._stages.stage import Stage, Store, axes_over, coordinates, same_offset
 
 

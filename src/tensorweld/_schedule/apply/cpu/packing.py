@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tensorweld._core import dtypes
-from tensorweld._core.index import Dim, Var, ceiling_divide, ravel, substitute, variables
+from tensorweld._core.index import Dim, Shape, Var, ceiling_divide, ravel, substitute, variables
 from tensorweld._schedule.access import indices, loads_in, range_of
 from tensorweld._schedule.apply.cpu.blocks import Setting
 from tensorweld._schedule.choices import Pack, Packs
@@ -118,21 +118,30 @@ class Packer:
         for buffer in changed:
             self._made.pop(buffer, None)
 
-    def packed(self, nest: Nest, choice: Packs) -> Packed:
+    def packed(self, nest: Nest, choice: Packs, unmade: Mapping[Buffer, Stage]) -> Packed:
+        """The `unmade` buffers come from their stages, unless packs can do without them."""
         stage, result = nest.stage, Packed(nest, [], [])
         changes: dict[Value, Value] = {}
         for pack in choice.packs:
             total = None if pack.total is None else stage.reductions[pack.total]
             load = stage.loads[pack.load]
             value = (pack.widened and widened(load, stage)) or load
-            changes[value], stages = self._pack(stage, load, value, total, pack)
+            changes[value], stages = self._pack(stage, load, value, total, pack, unmade)
             (result.once if pack.shared else result.each_tile).extend(stages)
-        if not changes:
-            return result
-        return result._replace(nest=replace(nest, stage=stage.rewritten(Rewriter(changes))))
+        stage = stage.rewritten(Rewriter(changes)) if changes else stage
+        read = {x for each in (stage, *result.once, *result.each_tile) for x in each.buffers}
+        for buffer in (x for x in unmade if x in read):
+            (result.each_tile if buffer.per_thread else result.once).insert(0, unmade[buffer])
+        return result._replace(nest=replace(nest, stage=stage))
 
     def _pack(
-        self, stage: Stage, load: Load, value: Value, total: Reduce | None, pack: Pack
+        self,
+        stage: Stage,
+        load: Load,
+        value: Value,
+        total: Reduce | None,
+        pack: Pack,
+        unmade: Mapping[Buffer, Stage],
     ) -> tuple[Value, Sequence[Stage]]:
         """The load from the copy, and the stages that must still make it."""
         summed, block, dtype = total.axes if total else (), pack.block, value.dtype
@@ -148,7 +157,7 @@ class Packer:
         order = sorted(
             range(len(found) - 1), key=lambda n: not found[n].variables.isdisjoint(summed)
         )
-        room = [_longest(range_of(x)) for x in found]
+        room = [longest(range_of(x)) for x in found]
         width = block or ceiling_divide(room[-1], pack.padding) * pack.padding
         shape = (ceiling_divide(room[-1], width) if block else 1, *(room[n] for n in order), width)
 
@@ -162,6 +171,8 @@ class Packer:
             name = f"{load.buffer.name}_packed{len(made)}"
             made[key] = Buffer(name, dtype, shape, "workspace", not pack.shared)
             old = self._formula(load.buffer, source) if pack.shared else Load(load.buffer, source)
+            if load.buffer in unmade and weight(column) == 1:  # whole words are quicker to turn
+                old = _computed(unmade[load.buffer], source, load.buffer.shape)
             store = Store(made[key], place(list(index)), apply("cast", dtype, old))
             copying = Stage("pack", axes, (store,))
             stages = _by_blocks(copying, block) if block and pack.by_blocks else [copying]
@@ -171,8 +182,13 @@ class Packer:
         if buffer not in self._formulas:
             return Load(buffer, offset)
         stage = self._formulas[buffer]
-        index = coordinates(offset, tuple(axis.extent for axis in stage.axes))
-        return Rewriter(dict(zip(stage.axes, index, strict=True))).value(stage.stores[0].value)
+        return _computed(stage, offset, tuple(axis.extent for axis in stage.axes))
+
+
+def _computed(stage: Stage, offset: Dim, shape: Shape) -> Value:
+    """What `stage`, which fills a buffer of that `shape` in order, would store at `offset`."""
+    index = coordinates(offset, shape)
+    return Rewriter(dict(zip(stage.axes, index, strict=True))).value(stage.stores[0].value)
 
 
 def _by_blocks(stage: Stage, block: int) -> list[Stage]:
@@ -189,7 +205,7 @@ def _by_blocks(stage: Stage, block: int) -> list[Stage]:
     return [part for part, size in ((main, whole), (tail, rest)) if size]
 
 
-def _longest(extent: Dim) -> Dim:
+def longest(extent: Dim) -> Dim:
     """Room for `extent` in any tile. No owner has a longer piece than the first."""
     local = (x for x in variables(extent) if isinstance(x, Local))
     return substitute(extent, {x: x.high if isinstance(x, Length) else 0 for x in local})

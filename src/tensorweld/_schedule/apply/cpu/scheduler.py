@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from tensorweld._core.index import Dim, bounds, product, ravel
 from tensorweld._schedule.apply.cpu.blocks import BlocksQuestion, Setting, nest_of, spread
 from tensorweld._schedule.apply.cpu.columns import by_columns, reuse_whole, with_slabs
+from tensorweld._schedule.apply.cpu.dots import in_words
 from tensorweld._schedule.apply.cpu.lists import Lister
 from tensorweld._schedule.apply.cpu.packing import Packer, PacksQuestion
 from tensorweld._schedule.apply.cpu.partial_sums import share_sums
@@ -205,11 +206,12 @@ class _Scheduler:
             return self._plain_nest(stage), [], []
         settled = frozenset(around.settled.intersection(stage.buffers))
         setting = Setting(settled, (*around.passes, (tiling.rows, tiling.length)))
+        stage, words = in_words(stage, setting, self.chooser)
+        setting = setting._replace(settled=settled.union(x for x in words if not x.per_thread))
         blocks = self.chooser.ask(BlocksQuestion(stage, setting))
         nest = nest_of(stage, blocks)
-        nest, once, each_tile = around.packer.packed(
-            nest, self.chooser.ask(PacksQuestion(nest, setting))
-        )
+        packs = self.chooser.ask(PacksQuestion(nest, setting))
+        nest, once, each_tile = around.packer.packed(nest, packs, words)
         return spread(nest, blocks), once, each_tile
 
     def _plain_nest(self, stage: Stage) -> Nest:

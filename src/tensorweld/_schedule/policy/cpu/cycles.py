@@ -13,6 +13,7 @@ from tensorweld._schedule.access import body_of, is_dense, is_strided, lane_dist
 from tensorweld._schedule.policy.costs import cost, iterations, usual
 from tensorweld._schedule.policy.cpu.packing import Reuse
 from tensorweld._schedule.steps import Loop
+from tensorweld._schedule.target import DOTS
 from tensorweld._stages.expression import Apply, Item, Load, Lookup, Reduce, walk
 from tensorweld._stages.stage import Stage, Store, stride
 
@@ -53,7 +54,7 @@ class Estimator:
         for total in stage.reductions:
             along = self.vector_axis(total) if sums_in_vectors else vector
             inner = self._tally(body_of(total), along, total)
-            fused = isinstance(total.body, Apply) and total.body.name == "multiply"
+            fused = isinstance(total.body, Apply) and total.body.name in ("multiply", *DOTS)
             inner.operations[self._axes(total)] += 0 if fused else 1
             inner = inner._replace(trips=iterations(total.axes), latency=_LATENCY)
             if sums_in_vectors and along:

@@ -10,6 +10,7 @@ from tensorweld._schedule.chooser import Policy
 from tensorweld._schedule.policy.cpu import (
     blocking,
     columns,
+    dots,
     lists,
     packing,
     recompute,
@@ -32,6 +33,7 @@ _DECIDERS: dict[type[choices.Choice], Callable[[Any, CpuTarget], choices.Choice]
     choices.Slots: lists.choose_slots,
     choices.Prefetch: lists.choose_prefetch,
     choices.Spelling: blocking.choose_spelling,
+    choices.Dots: dots.choose_dots,
     choices.Blocks: blocking.choose_blocks,
     choices.Packs: packing.choose_packs,
 }

@@ -16,7 +16,7 @@ from tensorweld._schedule.target import CpuTarget
 from tensorweld._stages.expression import Load, Reduce, lookups, walk
 from tensorweld._stages.stage import Stage, stride
 
-_MOST_GROWTH = 2  # a copy of overlapping windows may be so many times their source
+MOST_GROWTH = 2  # a copy of overlapping windows may be so many times their source
 # How often each element must be read to repay its copying, if that makes whole vectors...
 _TO_TURN_IN_A_SUM, _TO_TURN_OUTSIDE = 2, 8
 # ...and if it only brings them together: a table's slabs, vectors, or single elements.
@@ -43,7 +43,7 @@ class Reuse:
     def reads(self, load: Load, total: Reduce | None) -> float:
         """How often each element of a packed copy would be read, in `total` or outside any sum."""
         size = math.prod(usual(range_of(index)) for index in indices(load.offset))
-        if size > _MOST_GROWTH * usual(load.buffer.size):
+        if size > MOST_GROWTH * usual(load.buffer.size):
             return 0
         reads = iterations([*self.stage.axes, *(total.axes if total else ())])
         return reads * (self.tiles if is_settled(load, self.setting) else 1) / size
