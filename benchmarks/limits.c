@@ -1,5 +1,12 @@
-/* What one core can do at best: read memory, add to it, and multiply-add in registers. */
-typedef float vector __attribute__((vector_size(32), aligned(4)));
+/* What one core can do at best: read memory, update it, and multiply-add in registers. */
+#ifdef __AVX512F__
+#define LANES 16
+#elif defined(__AVX__)
+#define LANES 8
+#else
+#define LANES 4
+#endif
+typedef float vector __attribute__((vector_size(4 * LANES), aligned(4)));
 #define EACH(i, n) _Pragma("GCC unroll 12") for (int i = 0; i < (n); i++)
 
 static float total(vector *sums, int count) {
@@ -11,13 +18,16 @@ static float total(vector *sums, int count) {
 float read_all(float *data, long floats, long passes) {
     vector sums[8] = {0};
     for (long pass = 0; pass < passes; pass++)
-        for (long at = 0; at < floats; at += 64) EACH(i, 8) sums[i] += ((vector *)(data + at))[i];
+        for (long at = 0; at < floats; at += 8 * LANES)
+            EACH(i, 8) sums[i] += ((vector *)(data + at))[i];
     return total(sums, 8);
 }
 
-float add_to_all(float *data, long floats, long passes) {
+/* In several streams at once, which memory serves faster than one. */
+float update_all(float *data, long floats, long passes) {
+    long part = floats / (4 * LANES) * LANES;
     for (long pass = 0; pass < passes; pass++) {
-        for (long at = 0; at < floats; at += 64) EACH(i, 8) ((vector *)(data + at))[i] += 1;
+        for (long at = 0; at < part; at += LANES) EACH(i, 4) *(vector *)(data + i * part + at) += 1;
         __asm__ volatile("" ::: "memory");
     }
     return data[0];
@@ -27,6 +37,7 @@ float add_to_all(float *data, long floats, long passes) {
 float multiply_add(float *data, long floats, long passes) {
     vector sums[12], factor = *(vector *)data * 0, term = factor + 1;
     EACH(i, 12) sums[i] = ((vector *)data)[i];
-    for (long n = 0; n < floats * passes / 96; n++) EACH(i, 12) sums[i] = sums[i] * factor + term;
+    for (long n = 0; n < floats * passes / (12 * LANES); n++)
+        EACH(i, 12) sums[i] = sums[i] * factor + term;
     return total(sums, 12);
 }

@@ -1,10 +1,10 @@
 """Where a chess training step spends its time, and how far each phase is from the core's limit.
 
-    python benchmarks/phases.py [small wide deep] [--data FILE]
+    python benchmarks/phases.py [small wide deep threats] [--data FILE]
 
-The step runs on one thread, in turn with limits.c. A memory phase is compared with a sequential
-pass over an array as large as the one that it works on; it beats that where its hot rows stay in a
-nearer cache. Dense layers are compared with multiply-adds in registers.
+The step runs on one thread, in turn with limits.c, whose best rate counts. No gather or scatter
+adds faster than a loop over the first-level cache, and no dense layer multiplies faster than one
+in registers. The optimiser is held against a pass that updates as much memory.
 """
 
 from __future__ import annotations
@@ -24,6 +24,8 @@ import nnue_networks as networks
 import numpy as np
 from timing import machine
 
+FIRST_CACHE, SECOND_CACHE = 4096, 49_152  # floats that fit each of them, and nothing nearer
+
 
 def limits() -> Any:
     with tempfile.TemporaryDirectory() as folder:
@@ -34,7 +36,7 @@ def limits() -> Any:
 
 
 def floats_a_second(function: Any, floats: int) -> float:
-    data = np.ones(floats + 128, np.float32)
+    data = np.ones(floats + 256, np.float32)
     address, passes = data.ctypes.data + 63 & -64, max(2, 50_000_000 // floats)
     start = time.perf_counter()
     function(ctypes.c_void_p(address), ctypes.c_long(floats), ctypes.c_long(passes))
@@ -42,11 +44,11 @@ def floats_a_second(function: Any, floats: int) -> float:
 
 
 def phase_of(kernel: Any, entries: int) -> str:
-    if kernel.preparation:
-        return "lists, packs, checks"
     if "sqrt" in kernel.formula:
         return "optimiser"
     terms = kernel.formula.partition(" for entry")[0]
+    if kernel.preparation or kernel.name in ("fill", "add"):
+        return "lists, copies, checks"
     if "entry" in kernel.formula and kernel.operations >= entries and " * " not in terms:
         return "scatter" if kernel.name == "scatter_add" else "gather"
     return "dense layers"
@@ -54,30 +56,33 @@ def phase_of(kernel: Any, entries: int) -> str:
 
 def show(net: str, data: Path | None, library: Any) -> None:
     trainer, batch = networks.trainer(net, threads=1), networks.batch(net, data)
-    plan, layers = trainer.plan(batch), list(networks.LAYERS[net].values())
-    (features, width), buckets = layers[0], 1 if net == "small" else 8
-    moved = sum(int((batch[side] >= 0).sum()) for side in ("stm", "ntm")) * width
-    weights = sum(int(np.prod(shape)) for shape in trainer.graph.weight_shapes.values())
-    products = 3 * networks.BATCH * sum(m * n // buckets for m, n in layers[1:])
+    plan, shapes = trainer.plan(batch), trainer.graph.weight_shapes
+    width, buckets = shapes["l0w"][1], 1 if net == "small" else 8
+    moved = width * sum(int((x >= 0).sum()) for name, x in batch.items() if "tm" in name)
+    sizes = {name: int(np.prod(shape)) for name, shape in shapes.items()}
+    matrices = sum(sizes.get(name, 0) for name in ("l1w", "l2w", "l3w"))
     work = {  # floats, the loop that does no more than that, and over how many it runs
-        "gather": (moved, library.read_all, features * width),
-        "scatter": (moved, library.add_to_all, features * width),
-        "dense layers": (products, library.multiply_add, 96),
-        "optimiser": (4 * weights, library.add_to_all, 4 * weights),
+        "gather": (moved, library.read_all, FIRST_CACHE),
+        "scatter": (moved, library.read_all, FIRST_CACHE),
+        "dense layers": (3 * networks.BATCH * matrices // buckets, library.multiply_add, 192),
+        "optimiser": (3 * sum(sizes.values()), library.update_all, 3 * sum(sizes.values())),
     }
-    times, shares = defaultdict(list), defaultdict(list)
+    times, rates, second = defaultdict(list), defaultdict(list), []
     for _ in range(5):
         spent: Counter[str] = Counter()
         for kernel, seconds, *_ in plan.profile(runs=1, file=io.StringIO()):
             spent[phase_of(kernel, networks.BATCH * width)] += seconds
+        second.append(floats_a_second(library.read_all, SECOND_CACHE))
         for phase, seconds in spent.items():
             times[phase].append(seconds)
             if phase in work:
-                floats, function, size = work[phase]
-                shares[phase].append(floats / floats_a_second(function, size) / seconds)
-    for phase, seconds in times.items():
-        share = f"{statistics.median(shares[phase]):5.0%} of the limit" if phase in work else ""
-        print(f"{net:6}{phase:22}{statistics.median(seconds) * 1e3:8.2f} ms  {share}")
+                rates[phase].append(floats_a_second(*work[phase][1:]))
+    for phase, found in times.items():
+        seconds, share = statistics.median(found), ""
+        if phase in work:
+            share = f"{work[phase][0] / max(rates[phase]) / seconds:5.0%} of the limit"
+        print(f"{net:8}{phase:22}{seconds * 1e3:8.2f} ms  {share}")
+    print(f"{net:8}the second-level cache allows {max(second) / max(rates['gather']):.0%}")
 
 
 if __name__ == "__main__":

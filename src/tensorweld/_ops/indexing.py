@@ -186,10 +186,12 @@ class ScatterSet(Scatter):
     """Rows replace the table's. Of those with the same id, the last stays.
 
     `distinct` promises that no id stands twice. Rows can then be updated in place, by any thread.
+    `alone` promises that no result depends on the table's other rows, so they need not be copied.
     """
 
     name, combine = "scatter_set", None
     distinct: bool = False
+    alone: bool = False
 
     def evaluate(self, node: Node, inputs: Sequence[Array], sizes: Sizes) -> Array:
         table, ids, rows = inputs

@@ -128,7 +128,8 @@ class _Lowering:
 
     def _scatter(self, node: Node, op: ops.Scatter, buffer: Buffer) -> None:
         table, ids, rows = node.inputs
-        if self.ready.get(table) is not buffer and not self._hides_table(node):
+        is_hidden = isinstance(op, ops.ScatterSet) and op.alone
+        if self.ready.get(table) is not buffer and not is_hidden:
             self._fill("fill", table, buffer)
         axes, index = axes_over(rows.shape)
         place, guard = self._row(op, table, ids, index, False)
@@ -144,13 +145,6 @@ class _Lowering:
         value = Rewriter({guard: TRUE}).value(value)
         store = Store(buffer, ravel(place, node.shape), value, combine, guard, is_distinct(node))
         self._emit(op.name, axes, store)
-
-    def _hides_table(self, node: Node) -> bool:
-        """Whether only the rows that a scatter replaces are ever read."""
-        op = node.op
-        if not isinstance(op, ops.ScatterSet) or self.uses[node] != 1:
-            return False
-        return ops.Gather(op.shared, op.masked)(node, node.inputs[1]) in self.uses
 
     def _clear(self, node: Node, buffer: Buffer, combine: str) -> None:
         axes, index = axes_over(node.shape)

@@ -43,27 +43,33 @@ def touched_rows(lookups: Sequence[Lookup], rows: Dim) -> Touched:
     narrow = all(x.ids.dtype == dtypes.int32 for x in lookups) and bounds(rows)[1] < 2**31
     flat = [_flat(x.ids, dtypes.int32 if narrow else dtypes.int64) for x in lookups]
     places, first = _places(flat, rows), lookups[0]
-    gradient = ops.full((room, *first.rows.shape[first.ids.rank :]), 0, first.rows.dtype)
-    distinct = ops.full((room,), -1, flat[0].dtype)
-    for lookup, ids, place in zip(lookups, flat, places, strict=True):
+    distinct = unused = ops.full((room,), -1, flat[0].dtype)
+    for ids, place in zip(flat, places, strict=True):
+        distinct = ops.ScatterSet(masked=True)(distinct, place, ids)
+    # Most places stay unused where ids repeat, and clearing those would take longer than the rest.
+    used = ops.less_equal(ops.full_like(distinct, 0), distinct)
+    zeros = ops.full((room, *first.rows.shape[first.ids.rank :]), 0, first.rows.dtype)
+    cleared = ops.where(used, ops.Iota(room, distinct.dtype)(), unused)
+    gradient = ops.ScatterSet(masked=True, distinct=True, alone=True)(zeros, cleared, zeros)
+    for lookup, place in zip(lookups, places, strict=True):
         shaped = ops.reshape(place, lookup.ids.shape)
         gradient = ops.ScatterAdd(masked=True)(gradient, shaped, lookup.rows)
-        distinct = ops.ScatterSet(masked=True)(distinct, place, ids)
-    return Touched(gradient, distinct)
+    mask = ops.broadcast(used, zeros.shape, range(1, zeros.rank))
+    return Touched(ops.where(mask, gradient, zeros), distinct)
 
 
 def _places(lists: Sequence[Node], rows: Dim) -> Sequence[Node]:
     """Where each entry's gradient goes: to the last entry with its id, or else to its own row.
 
     Each entry writes its serial number into its row of a table and reads the row back. Only what
-    was just written is read, and so the compiler does not clear that table.
+    was just written is read, so that table is never cleared.
     """
     counts = [ids.shape[0] for ids in lists]
     entries = total(counts)
     if never_negative(entries - rows):
         return lists
     ids = ops.Concat(0)(*lists)
-    put, get = ops.ScatterSet(masked=True), ops.Gather(masked=True)
+    put, get = ops.ScatterSet(masked=True, alone=True), ops.Gather(masked=True)
     owners = put(ops.full((rows,), 0, ids.dtype), ids, ops.Iota(entries, ids.dtype)())
     by_entry = ops.less_equal(ops.full_like(ids, 0), ids)
     if not never_negative(rows - entries):
