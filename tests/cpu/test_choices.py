@@ -91,7 +91,7 @@ def test_like_layers_are_scheduled_and_generated_once(monkeypatch):
         with monkeypatch.context() as patch:
             for kind, decide in choose.items():
                 patch.setitem(model._DECIDERS, kind, lambda *x, f=decide: asked.append(1) or f(*x))
-            patch.setattr(kernels, "generate_nest", lambda x: generated.append(1) or generate(x))
+            patch.setattr(kernels, "generate_nest", lambda *x: generated.append(1) or generate(*x))
             kernels.code_of.cache_clear()
             weights = [np.ones((24, 24), np.float32)] * layers
             plan = tw.jit(tw.grad(loss), threads=2).plan(weights, np.ones((9, 24), np.float32))

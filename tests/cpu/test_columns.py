@@ -72,3 +72,12 @@ def test_a_large_tables_gradient_never_exists_whole(sparse):
 def test_evaluating_keeps_no_batch_of_activations():
     plan = large(60_000).plan(16_384)
     assert plan.scratch_bytes + plan.workspace_bytes < 4 * 16_384 * 1024 / 10
+
+
+def test_a_batch_too_large_to_wait_goes_by_rows_with_the_same_result(monkeypatch, tmp_path):
+    monkeypatch.setenv("TENSORWELD_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(columns, "_LEAST_BYTES", 1)
+    monkeypatch.setattr(columns, "_WAITING_BYTES", 1)
+    trainer = tw.Trainer(network(256, threads=2), optim.SGD(0.01))
+    assert ["Columns(" in str(trainer.plan(size)) for size in (64, 1100)] == [True, False]
+    assert_trains_like_the_reference(trainer, 256, [64, 1100, 64])

@@ -72,9 +72,9 @@ def test_memory_does_not_grow_with_the_batch(threads):
     b = tw.GraphBuilder()
     hidden = nn.crelu(b.affine("l0", 7680, 1024)(b.sparse_input("x", size=7680, nnz=32)))
     trainer = tw.Trainer(b.build(b.affine("l1", 1024, 1)(hidden) ** 2, threads=threads))
-    plans = trainer.plan(16_384), trainer.plan(163_840)
-    (total,) = {plan.scratch_bytes + plan.workspace_bytes for plan in plans}
-    assert total < 150e6
+    plans = map(trainer.plan, (16_384, 163_840, 1_638_400))
+    usual, large, huge = (plan.scratch_bytes + plan.workspace_bytes for plan in plans)
+    assert large == huge and max(usual, large) < 150e6
 
 
 @pytest.mark.parametrize(("rows", "width"), [(768, 128), (768, 1024), (7680, 1024), (3001, 333)])

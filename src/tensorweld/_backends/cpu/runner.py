@@ -19,7 +19,7 @@ from tensorweld._core.overwrites import on_copies
 from tensorweld._core.progress import working
 from tensorweld._graph.node import Sizes
 from tensorweld._graph.program import Bound, Report
-from tensorweld._schedule.choices import Choices
+from tensorweld._schedule.choices import Choices, Columns
 from tensorweld._schedule.target import CpuTarget
 from tensorweld._stages.normalise import NormalProgram
 
@@ -47,19 +47,19 @@ class CpuRunner:
         given: Choices | None = None,
         timed: bool = False,
     ) -> None:
-        self.program, self.target, self._given, self._timed = program, target, given, timed
+        self.program, self.target, self.given, self._timed = program, target, given, timed
         self._separate = memory.SEPARATE
         self._symbols = program.symbols
         self._calls: dict[tuple[int, ...], Call] = {}
 
     def _compilation(self) -> Compilation:
         with working("scheduling"):
-            return Compilation(self.program, self.target, self._given, None, not self._separate)
+            return Compilation(self.program, self.target, self.given, None, not self._separate)
 
     @property
     def key(self) -> object:
         """All that the code depends on, besides the compiler's source."""
-        given = self._given and self._given.to_json()
+        given = self.given and self.given.to_json()
         settings = (self.target, given, self._timed, self._separate, memory.DATA_FIELD)
         return self.program.fingerprint(), host.processor(), settings, llvmlite.__version__
 
@@ -105,8 +105,17 @@ class CpuRunner:
         return self._compilation().report(host.processor(), sizes)
 
     @cached_property
+    def by_rows(self) -> CpuRunner:
+        """The same, but that no table is worked through by columns."""
+        choices = self._compilation().choices
+        sites = [site for site, x in choices.by_site.items() if isinstance(x, Columns) and x.tables]
+        if not sites:
+            return self
+        return CpuRunner(self.program, self.target, Choices(choices.target, {sites[0]: Columns()}))
+
+    @cached_property
     def _clocked(self) -> CpuRunner:
-        return CpuRunner(self.program, self.target, self._given, timed=True)
+        return CpuRunner(self.program, self.target, self.given, timed=True)
 
     def with_donations_copied(self, arrays: Sequence[Array]) -> list[Array]:
         arrays = list(arrays)

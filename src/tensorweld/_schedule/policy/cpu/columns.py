@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+from tensorweld import _ops as ops
+from tensorweld._core.index import Dim, known, total
+from tensorweld._graph.node import Sizes
 from tensorweld._schedule.access import loads_in
 from tensorweld._schedule.apply.cpu.columns import ColumnsQuestion, SlabsQuestion
 from tensorweld._schedule.choices import Columns, Slabs
 from tensorweld._schedule.policy.costs import iterations, terms, usual
-from tensorweld._schedule.policy.cpu.units import LAST_CACHE, TABLE_SLAB_BYTES
+from tensorweld._schedule.policy.cpu.units import FEW_THREADS, LAST_CACHE, TABLE_SLAB_BYTES
 from tensorweld._schedule.target import CpuTarget
 from tensorweld._stages.expression import Buffer, Load, lookups
+from tensorweld._stages.normalise import NormalProgram
 from tensorweld._stages.stage import Stage
 
 _LEAST_BYTES = 4 * LAST_CACHE  # of all such tables together; smaller ones are served by the caches
+# Every thread has slabs of its own, of a few megabytes. Many threads take that much only where the
+# whole gradient, which they then do without, is so many times as large as the least.
+_FOR_MANY_THREADS = 4
+_WAITING_BYTES = 512 << 20  # of activations, or else as much as the program's inputs take
 _MOST_SLAB_BYTES = 4 * LAST_CACHE  # of which a batch usually touches a part only
 _SLOTS_FOR_A_ROW = 8  # of a table, used or not; with fewer, a row is seldom met twice
 _SLABS_FOR_A_THREAD = 2  # with fewer, an odd one out would leave the other threads waiting long
@@ -28,9 +36,24 @@ def choose_columns(question: ColumnsQuestion, target: CpuTarget) -> Columns:
         x for x in fitting if x.shape[-1] in widths and not _is_scattered(x, question)
     ]
     read = sum(usual(x.bytes) for x in chosen if x not in gradients)
-    if max(read, sum(usual(x.bytes) for x in gradients)) < _LEAST_BYTES:
+    least = _LEAST_BYTES * (1 if target.threads <= FEW_THREADS else _FOR_MANY_THREADS)
+    if max(read, sum(usual(x.bytes) for x in gradients)) < least:
         return Columns()
     return Columns(tuple(sorted(map(question.tables.index, chosen))))
+
+
+def waiting_bytes(program: NormalProgram) -> Dim:
+    """About how much of a batch's activations would wait between regions that go by columns."""
+    scatters = (x.inputs for x in program.nodes if isinstance(x.op, ops.ScatterAdd))
+    sides = ((ids, x) for _, ids, x in scatters if x.rank > ids.rank > 1)
+    rows = {x.inputs[0] if isinstance(x.op, ops.Broadcast) else x for _, x in sides}
+    return total(x.shape[0] * x.shape[-1] * x.dtype.itemsize for x in rows if x.rank > 1)
+
+
+def is_too_much(waiting: int, program: NormalProgram, sizes: Sizes) -> bool:
+    """Such a batch goes by rows, for which memory does not grow with it."""
+    inputs = (known(x.type.size, sizes) * x.dtype.itemsize for x in program.inputs)
+    return waiting > _WAITING_BYTES and waiting > sum(inputs)
 
 
 def _suits(table: Buffer, question: ColumnsQuestion, target: CpuTarget) -> bool:
@@ -81,5 +104,5 @@ def choose_slabs(question: SlabsQuestion, target: CpuTarget) -> Slabs:
 
 
 def _reads(stage: Stage, load: Load) -> int:
-    sums = [iterations(total.axes) for total in stage.reductions if load in loads_in(total)]
+    sums = [iterations(x.axes) for x in stage.reductions if load in loads_in(x)]
     return iterations(stage.axes) * (sum(sums) or 1)

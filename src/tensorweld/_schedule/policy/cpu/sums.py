@@ -15,7 +15,13 @@ from tensorweld._schedule.apply.cpu.regions import Member
 from tensorweld._schedule.apply.cpu.tiles import successors
 from tensorweld._schedule.choices import Owners, Sharing, Sum
 from tensorweld._schedule.policy.costs import power_of_two, terms, usual, work
-from tensorweld._schedule.policy.cpu.units import LAST_CACHE, TASK_WORK, noticed_bytes, slab_bytes
+from tensorweld._schedule.policy.cpu.units import (
+    FEW_THREADS,
+    LAST_CACHE,
+    TASK_WORK,
+    noticed_bytes,
+    slab_bytes,
+)
 from tensorweld._schedule.target import CACHE_LINE, CpuTarget
 from tensorweld._stages.expression import lookups
 
@@ -23,7 +29,6 @@ _MOST_BYTES = 80 << 20  # for all the copies of one region
 # What each further thread may add to a region in copies and rows. With its lists and the rows'
 # padding, that comes to under a megabyte.
 _THREAD_BYTES = 800_000
-_FEW_THREADS = 2  # so many each have copies of anything that fits, since that needs no barrier
 _OWN_BYTES = 448 << 10  # of a thread's share, for its copies; the rest is for rows
 _TERMS_FOR_AN_ELEMENT = 8  # of a copy, if clearing and merging it is not to show
 _WORK_FOR_AN_ELEMENT = 16  # and the terms of the whole region, of which that sum is about half
@@ -39,6 +44,7 @@ _ROUND_BYTES = 32 << 20  # that a few threads may take for so many rows
 _ROUND_ROWS_FOR_A_THREAD = (32, 128)  # fewer waste shared weights, and more leave the caches
 _ROW_STEP = 8  # whole register blocks
 _EVEN_ENOUGH = 0.85  # of the threads are at work, on average, while owners' tasks run
+_NARROW_PIECE = 256  # bytes; wide vectors would leave too few pieces, and so too many lists
 _PIECES_FOR_A_THREAD = 4  # of a dense sum; each further piece reads the other operand once more
 
 
@@ -73,7 +79,7 @@ def _deferred(question: SharingQuestion, target: CpuTarget) -> list[SharedSum]:
     """The sums of which a copy for each thread would take too much memory or time."""
     threads, found = target.threads, []
     budget = _MOST_BYTES // threads
-    budget = budget if threads <= _FEW_THREADS else min(budget, _OWN_BYTES)
+    budget = budget if threads <= FEW_THREADS else min(budget, _OWN_BYTES)
     for shared in sorted(question.sums, key=_bytes):
         size, each = _bytes(shared), _terms(shared) / (threads * usual(shared.total.size))
         caches = zip((target.second_cache, LAST_CACHE), _SPARSE_TERMS, strict=True)
@@ -90,12 +96,12 @@ def _task_count(question: SharingQuestion, own: list[SharedSum], target: CpuTarg
     group, threads, size = question.group, target.threads, sum(map(_bytes, own))
     caches = zip((target.first_cache, target.second_cache), _SPARE_TASKS, strict=True)
     spare = next((count for cache, count in caches if size <= cache), 1)
-    if threads > _FEW_THREADS:
+    if threads > FEW_THREADS:
         spare = min(spare, max(_OWN_BYTES // size, 1)) if threads <= _SPARE_UP_TO else 1
     wanted = 1 if threads == 1 else threads * spare
     if isinstance(group.rows, int):
         wanted = min(wanted, group.rows, sum(map(work, group.stages)) // TASK_WORK)
-    if threads > _FEW_THREADS and size > noticed_bytes(target):
+    if threads > FEW_THREADS and size > noticed_bytes(target):
         elements = sum(usual(shared.total.size) for shared in own)
         repaid = sum(map(terms, group.stages)) // (_WORK_FOR_AN_ELEMENT * elements)
         wanted = min(wanted, power_of_two(repaid))
@@ -108,7 +114,7 @@ def _room(question: SharingQuestion, undeferred: int, own: int, target: CpuTarge
     The first few threads would have had copies of their own, which the others inherit.
     """
     inherited = sum(map(_bytes, question.sums)) - undeferred
-    inherited = inherited if _FEW_THREADS * inherited <= _MOST_BYTES else 0
+    inherited = inherited if FEW_THREADS * inherited <= _MOST_BYTES else 0
     return inherited + (target.threads - 1) * max(_THREAD_BYTES - own, 0)
 
 
@@ -120,7 +126,7 @@ def _round_rows(question: SharingQuestion, room: int, target: CpuTarget) -> int:
         if buffer not in reused
     )
     least, most = _ROUND_ROWS_FOR_A_THREAD
-    if target.threads <= _FEW_THREADS:
+    if target.threads <= FEW_THREADS:
         room = _ROUND_BYTES
     most = max(most, _ROUND_ROWS // target.threads)
     each = min(room // (target.threads * max(row_bytes, 1)), most)
@@ -156,6 +162,8 @@ def _pieces(member: Member, target: CpuTarget) -> Owners:
     size, extent = store.buffer.dtype.itemsize, usual(stage.axes[axis].extent)
     is_last = axis == len(stage.axes) - 1
     granule = (slab_bytes(target) if is_last else CACHE_LINE) // size
+    if ceiling_divide(extent, granule) < target.threads:
+        granule = min(granule, _NARROW_PIECE // size)
     pieces = ceiling_divide(extent, granule)
     if not (is_last and lookups(store.offset)):
         pieces = min(pieces, _PIECES_FOR_A_THREAD * target.threads)

@@ -8,6 +8,7 @@ TASK_WORK = 150_000  # scalar operations that are worth waking a thread for
 SLAB_VECTORS = (
     8  # of a table's row that are gathered or scattered at once; half of AVX2's registers
 )
+FEW_THREADS = 2  # so many each have copies of anything that fits, since that needs no barrier
 LAST_CACHE = 4 << 20  # bytes that stay in the last cache, whatever else shares it
 # Of each row, where a table is worked through by columns. Processors fetch lines in pairs, and
 # anything wider leaves too few of the rows in a cache.
