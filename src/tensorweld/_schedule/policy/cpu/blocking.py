@@ -23,7 +23,7 @@ from tensorweld._schedule.policy.costs import (
 )
 from tensorweld._schedule.policy.cpu.cycles import Estimator, cycles, cycles_each
 from tensorweld._schedule.policy.cpu.packing import Reuse
-from tensorweld._schedule.policy.cpu.units import SLAB_VECTORS, noticed_bytes
+from tensorweld._schedule.policy.cpu.units import SLAB_VECTORS, noticed_bytes, slab_vectors
 from tensorweld._schedule.steps import Loop
 from tensorweld._schedule.target import CpuTarget
 from tensorweld._stages.expression import Item, Lookup, Reduce, Value, lookups, walk
@@ -154,11 +154,21 @@ class _Blocking:
             yield _Option(cycles_each(tallies, loop, None), loop, second)
         else:
             vectors = ceiling_divide(usual(first.extent), lanes)
-            most = vectors if vectors <= _LONGEST_BLOCK else SLAB_VECTORS
+            most = vectors if vectors <= _LONGEST_BLOCK else self._slab_vectors(first)
             for copies in range(1, min(vectors, _DOT_PRODUCTS if sums_in_vectors else most) + 1):
                 loop = Loop(first, lanes, copies)
                 for second in self._seconds(first, copies):
                     yield _Option(cycles_each(tallies, loop, second), loop, second, sums_in_vectors)
+
+    def _slab_vectors(self, axis: Var) -> int:
+        summed = ((total, load) for total in self.stage.reductions for load in loads_in(total))
+        sizes = [
+            load.dtype.itemsize
+            for total, load in summed
+            if axis in load.variables
+            and any(not x.variables.isdisjoint(total.axes) for x in lookups(load.offset))
+        ]
+        return slab_vectors(self.lanes, max(sizes)) if sizes else SLAB_VECTORS
 
     def _seconds(self, first: Var, copies: int) -> Iterator[Loop | None]:
         yield None
@@ -169,7 +179,7 @@ class _Blocking:
 
     def _plain_copies(self, axis: Var) -> int:
         if self._scatters():
-            return SLAB_VECTORS
+            return slab_vectors(self.lanes, self.stage.stores[0].value.dtype.itemsize)
         count, table = steps(self.stage.items), _PLAIN_COPIES[self._transposes(axis) :]
         return next((copies for most, copies in table if count <= most), 1)
 

@@ -44,7 +44,6 @@ _ROUND_BYTES = 32 << 20  # that a few threads may take for so many rows
 _ROUND_ROWS_FOR_A_THREAD = (32, 128)  # fewer waste shared weights, and more leave the caches
 _ROW_STEP = 8  # whole register blocks
 _EVEN_ENOUGH = 0.85  # of the threads are at work, on average, while owners' tasks run
-_NARROW_PIECE = 256  # bytes; wide vectors would leave too few pieces, and so too many lists
 _PIECES_FOR_A_THREAD = 4  # of a dense sum; each further piece reads the other operand once more
 
 
@@ -162,8 +161,6 @@ def _pieces(member: Member, target: CpuTarget) -> Owners:
     size, extent = store.buffer.dtype.itemsize, usual(stage.axes[axis].extent)
     is_last = axis == len(stage.axes) - 1
     granule = (slab_bytes(target) if is_last else CACHE_LINE) // size
-    if ceiling_divide(extent, granule) < target.threads:
-        granule = min(granule, _NARROW_PIECE // size)
     pieces = ceiling_divide(extent, granule)
     if not (is_last and lookups(store.offset)):
         pieces = min(pieces, _PIECES_FOR_A_THREAD * target.threads)

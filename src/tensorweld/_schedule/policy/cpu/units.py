@@ -5,9 +5,9 @@ from __future__ import annotations
 from tensorweld._schedule.target import CpuTarget
 
 TASK_WORK = 150_000  # scalar operations that are worth waking a thread for
-SLAB_VECTORS = (
-    8  # of a table's row that are gathered or scattered at once; half of AVX2's registers
-)
+# Of a table's row that are gathered or scattered at once: half of AVX2's registers, unless they
+# hold so many bytes that few rows of a slab would stay in the first cache.
+SLAB_VECTORS, _SLAB_BYTES = 8, 256
 FEW_THREADS = 2  # so many each have copies of anything that fits, since that needs no barrier
 LAST_CACHE = 4 << 20  # bytes that stay in the last cache, whatever else shares it
 # Of each row, where a table is worked through by columns. Processors fetch lines in pairs, and
@@ -18,11 +18,15 @@ _NOTICED_SHARE = 4  # data that fills a quarter of the second-level cache pushes
 
 
 def slab_bytes(target: CpuTarget) -> int:
-    return SLAB_VECTORS * target.vector_bytes
+    return min(SLAB_VECTORS * target.vector_bytes, _SLAB_BYTES)
+
+
+def slab_vectors(lanes: int, itemsize: int) -> int:
+    return min(SLAB_VECTORS, max(_SLAB_BYTES // (lanes * itemsize), 1))
 
 
 def slab_floats(target: CpuTarget) -> int:
-    return slab_bytes(target) // FLOAT_BYTES
+    return SLAB_VECTORS * target.vector_bytes // FLOAT_BYTES
 
 
 def noticed_bytes(target: CpuTarget) -> int:
