@@ -9,11 +9,13 @@ The files are in bulletformat, and those for `speed` should be shuffled.
 from __future__ import annotations
 
 import argparse
+import itertools
 import tempfile
 from functools import partial
 from pathlib import Path
 
 import nnue_networks as networks
+import numpy as np
 from timing import interleaved, machine, ratio
 
 from tensorweld import chess
@@ -30,21 +32,24 @@ def speed(net: str, options: argparse.Namespace) -> None:
 
 def loss(net: str, options: argparse.Namespace) -> None:
     network = chess.standard_network(net)
-    found = []
-    for precision in PRECISIONS:
+    found: dict[str, list[float]] = {precision: [] for precision in PRECISIONS}
+    for seed, precision in itertools.product(range(options.seeds), PRECISIONS):
         recipe = chess.Recipe(
             superbatches=10,
             batches=options.steps // 10,
             batch_size=options.batch_size,
             lr="CosineDecay(0.001, 0.00001, 10)",
             precision=precision,
+            seed=seed,
         )
         with tempfile.TemporaryDirectory() as out:
             result = chess.train(
                 network, options.data, out, recipe, validation=options.held_out, quiet=True
             )
-        found.append(result.log[-1].validation_loss)
-    print(f"{net:8}held-out loss {found[0]:.6f}, and {found[1] / found[0] - 1:+.2%} in mixed")
+        found[precision].append(result.log[-1].validation_loss)
+    exact, mixed = map(np.array, found.values())
+    each = ", ".join(f"{x:+.2%}" for x in mixed / exact - 1)
+    print(f"{net:8}held-out losses {exact.round(5)}; in mixed {each}", flush=True)
 
 
 if __name__ == "__main__":
@@ -55,6 +60,7 @@ if __name__ == "__main__":
     parser.add_argument("--data", type=Path)
     parser.add_argument("--held-out", type=Path)
     parser.add_argument("--steps", type=int, default=2000)
+    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--batch-size", type=int, default=networks.BATCH)
     options = parser.parse_args()
     print(machine())

@@ -74,3 +74,14 @@ def test_the_gradient_of_pooling_reaches_each_maximum(side):
 def test_a_large_tensor_starts_on_a_cache_line():
     for size in range(5000, 5016):
         assert tw.asarray(np.ones(size, np.float32))._node.op.array.ctypes.data % 64 == 0
+
+
+def test_work_that_both_branches_of_a_choice_share_is_done_once():
+    def shifted(x, y):
+        later = x >= y
+        costly = tw.exp(tw.where(later, x, y))
+        return tw.where(later, costly + 1, costly)
+
+    x = np.linspace(-1, 1, 64, dtype=np.float32)
+    formulas = [kernel.formula for kernel in tw.jit(shifted).plan(x, -x).kernels]
+    assert " ".join(formulas).count("exp(") == 1

@@ -253,7 +253,14 @@ def _is_masked(x: Value) -> bool:
 
 
 def _given(condition: Value, value: Value) -> Value:
-    """`value` where `condition` is known to hold, as a mask makes known to a masked gather."""
-    if isinstance(condition, Apply) and condition.name == "less_equal":
-        return Rewriter({condition: TRUE}).value(value)
-    return value
+    """`value` without its own masks by `condition`, such as a masked gather has.
+
+    Other choices by it stay, since the other branch may share the work that follows them.
+    """
+    if not (isinstance(condition, Apply) and condition.name == "less_equal"):
+        return value
+
+    def unmasked(x: Value) -> Value:
+        return x.operands[1] if _is_masked(x) and x.operands[0] is condition else x
+
+    return Rewriter({}, unmasked).value(value)
