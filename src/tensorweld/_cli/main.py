@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from . import data, demo, devices, evaluate, generate, train
+from . import check, data, demo, devices, evaluate, exporting, generate, train
 from .messages import describe, is_users_error
 from .waiting import long_compiles_shown
 
@@ -24,6 +24,8 @@ app.command("demo")(demo.demo)
 app.command("train")(train.train)
 app.add_typer(data.app, name="data")
 app.command("eval")(evaluate.evaluate)
+app.command("export")(exporting.export)
+app.command("check")(check.check)
 app.command("generate")(generate.generate)
 app.command("devices")(devices.devices)
 

@@ -8,10 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Context, Option
 
 if TYPE_CHECKING:
-    from tensorweld.chess import QuantisedNetwork
+    from tensorweld.chess import IntegerNetwork, Network, QuantisedNetwork
 
 _FLAGS = ("hidden", "buckets", "activation", "qa", "qb", "scale")
-NET_HELP = "A quantised.bin, or the folder that holds one."
+NET_HELP = "An exported network, or the checkpoint that holds one."
+Definition = Annotated[
+    str | None, Option("--net", help="Its definition: a standard network, or file.py:name.")
+]
+Data = Annotated[list[Path] | None, Option(help="Files of positions [the bundled games].")]
 Activation = Annotated[str | None, Option(help="screlu or crelu [its checkpoint's, or screlu].")]
 Hidden = Annotated[
     int | None, Option(help="Hidden size [its checkpoint's, or from the file's length].")
@@ -24,8 +28,38 @@ Scale = Annotated[
 ]
 
 
-def open_network(net: Path, command: Context) -> tuple[QuantisedNetwork, str]:
-    """The network that the command's flags describe, and lines on what had to be assumed."""
+def _definition(command: Context) -> Network | None:
+    from .networks import chosen
+
+    given = {name: x for name in _FLAGS if (x := command.params.get(name)) is not None}
+    if (name := command.params.get("definition")) is None:
+        return None
+    given.pop("scale", None)
+    return chosen(name, given)[0]
+
+
+def described_network(net: Path, command: Context) -> IntegerNetwork:
+    from tensorweld import chess
+
+    network = _definition(command)
+    for name in () if network else _FLAGS:
+        if command.params.get(name) is not None:
+            raise chess.ChessError(f"--{name} is a setting of the definition that --net names")
+    return chess.load_network(net, network, scale=command.params["scale"])
+
+
+def open_network(net: Path, command: Context) -> tuple[IntegerNetwork | QuantisedNetwork, str]:
+    """The network, and lines on what had to be assumed where nothing describes it."""
+    from tensorweld.chess._engines.loading import try_loading
+
+    if command.params.get("definition"):
+        return described_network(net, command), ""
+    by_flags = any(command.params[name] is not None for name in _FLAGS)
+    found = None if by_flags else try_loading(net, None, None)
+    return (found, "") if found else _by_length(net, command)
+
+
+def _by_length(net: Path, command: Context) -> tuple[QuantisedNetwork, str]:
     from tensorweld.chess import QuantisedNetwork
     from tensorweld.chess._engines.provenance import has_standard_layout, recorded_options
 

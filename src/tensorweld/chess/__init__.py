@@ -14,6 +14,7 @@ from ._data.sample import Sample, load_sample
 from ._data.stream import Stream
 from ._data.tools import Summary, convert, interleave, rescore, shuffle, summarise
 from ._engines.inference import QuantisedNetwork
+from ._engines.loading import IntegerNetwork, load_network
 from ._errors import (
     ChessError,
     DataError,
@@ -34,6 +35,7 @@ from ._networks.export import (
 )
 from ._networks.features import FeatureSet, OutputBuckets, chess768, king_buckets, material_count
 from ._networks.network import Network, fake_quantise, perspective_network
+from ._networks.rescaling import rescale
 from ._networks.standard import NETWORKS, standard_network
 from ._networks.threats import pawn_pairs, threats
 from ._training.checkpoints import Checkpoint, LogRow, load_checkpoint
@@ -61,6 +63,7 @@ __all__ = [
     "DivergedError",
     "FeatureSet",
     "Filter",
+    "IntegerNetwork",
     "LogRow",
     "LossInputs",
     "Model",
@@ -91,6 +94,7 @@ __all__ = [
     "interleave",
     "king_buckets",
     "load_checkpoint",
+    "load_network",
     "load_optimiser_state",
     "load_sample",
     "material_count",
@@ -98,6 +102,7 @@ __all__ = [
     "pawn_pairs",
     "perspective_network",
     "quantise",
+    "rescale",
     "rescore",
     "save_optimiser_state",
     "save_quantised",

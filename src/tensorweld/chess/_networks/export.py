@@ -16,6 +16,7 @@ from tensorweld._flags import check_flag_fields, check_flags
 
 from .._data.records import Array
 from .._errors import ChessError, QuantisationError, QuantisationWarning
+from .leb128 import compressed
 
 TYPES = {"i8": "<i1", "i16": "<i2", "i32": "<i4", "f32": "<f4"}
 ALIGNMENT = 64
@@ -32,6 +33,7 @@ class SaveEntry:
     the array to another, `transpose` makes it `[outputs, inputs]`, and it is multiplied by `scale`.
     With `factors`, each row gets the factoriser's row that they name instead, or none for -1.
     Integers round halves away from zero, or are cut towards zero if `round` is false.
+    With `compress` they are stored as newer versions of Stockfish store them, in LEB128.
     """
 
     name: str
@@ -43,9 +45,12 @@ class SaveEntry:
     factoriser: str | None = None
     transform: Callable[[Array], Array] | None = None
     factors: Sequence[int] | None = field(default=None, repr=False)
+    compress: bool = False
 
     def __post_init__(self) -> None:
         check_flag_fields(self)
+        if self.compress and self.dtype == "f32":
+            raise ChessError(f"only integers can be compressed, and {self.name} is f32")
         if self.dtype not in TYPES:
             raise ChessError(f"{self.name}: type {self.dtype!r} is not one of {', '.join(TYPES)}")
         if not (math.isfinite(self.scale) and self.scale > 0):
@@ -112,7 +117,7 @@ def warn_of_overflow(
     for entry in save_list:
         if isinstance(entry, bytes):
             continue
-        _transformed(entry, weights)  # a wrong name or shape should also fail before training
+        transformed(entry, weights)  # a wrong name or shape should also fail before training
         if entry.dtype != "f32" and (risk := _risk(entry, weights, limits)):
             message = f"{entry.name} may overflow on export: {risk}"
             warnings.warn(message, QuantisationWarning, stacklevel=2)
@@ -139,7 +144,7 @@ def _risk(
             for name, bound in bounds.items()
         }
         try:
-            _check_range(entry, _transformed(entry, extreme))
+            _check_range(entry, transformed(entry, extreme))
         except QuantisationError as error:
             return f"at the weight limits, {error.cause}"
     return None
@@ -151,7 +156,7 @@ def _tensor(name: str, weights: Mapping[str, Array]) -> Array:
     return np.asarray(weights[name], np.float32)
 
 
-def _transformed(entry: SaveEntry, weights: Mapping[str, Array]) -> Array:
+def transformed(entry: SaveEntry, weights: Mapping[str, Array]) -> Array:
     values = _tensor(entry.name, weights)
     if entry.factoriser is not None or entry.transform is not None:
         values = values.copy()  # both may change it in place
@@ -188,11 +193,12 @@ def _add_factoriser(entry: SaveEntry, values: Array, shared: Array) -> None:
 
 
 def _encoded(entry: SaveEntry, weights: Mapping[str, Array]) -> Iterator[bytes]:
-    values = _transformed(entry, weights)
+    values = transformed(entry, weights)
     _check_range(entry, values)
     flat = values.ravel()  # in pieces, since a whole table in float64 is many times its export
-    for start in range(0, flat.size, _PIECE):
-        yield _scaled(entry, flat[start : start + _PIECE]).astype(TYPES[entry.dtype]).tobytes()
+    starts, dtype = range(0, flat.size, _PIECE), TYPES[entry.dtype]
+    pieces = (_scaled(entry, flat[n : n + _PIECE]).astype(dtype).tobytes() for n in starts)
+    yield from [compressed(np.frombuffer(b"".join(pieces), dtype))] if entry.compress else pieces
 
 
 def _scaled(entry: SaveEntry, values: Array) -> Array:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -37,6 +38,8 @@ class FeatureSet:
     indices: Callable[[Board], Pair]
     name: str = ""
     factors: Sequence[int] | None = field(default=None, kw_only=True, repr=False, compare=False)
+    # How a description names a built-in set.
+    _kind: dict[str, Any] | None = field(default=None, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if self.factors is None:
@@ -62,21 +65,28 @@ class FeatureSet:
 
         factors = [[-1] * x.size if x.factors is None else x.factors for x in (self, other)]
         joined = (*factors[0], *factors[1])
-        return FeatureSet(self.size + other.size, indices, f"{self} + {other}", factors=joined)
+        both = FeatureSet(self.size + other.size, indices, f"{self} + {other}", factors=joined)
+        parts = [self._kind, other._kind]
+        return built_in(both, "joined", parts=parts) if all(parts) else both
 
     def __call__(self, board: Board) -> tuple[nn.SparseTensor, nn.SparseTensor]:
         """The two perspectives, ready for a layer."""
         sides = self.indices(board)
         if not isinstance(sides, tuple) or len(sides) != 2:
             raise ChessError(f"{self} must return a tuple of two arrays, one for each perspective")
-        stm, ntm = sides
-        return (
-            nn.SparseTensor(stm, self.size, name=f"{self} stm"),
-            nn.SparseTensor(ntm, self.size, name=f"{self} ntm"),
-        )
+        stm = nn.SparseTensor(sides[0], self.size, name=f"{self} stm")
+        ntm = nn.SparseTensor(sides[1], self.size, name=f"{self} ntm")
+        board._source.listed += [(stm.indices, self._kind, "stm"), (ntm.indices, self._kind, "ntm")]
+        return stm, ntm
 
     def __str__(self) -> str:
         return self.name or name_of(self.indices)
+
+
+def built_in(features: FeatureSet, kind: str, **settings: Any) -> FeatureSet:
+    """A copy with other `indices` is no longer that, and so it is no argument of the class."""
+    object.__setattr__(features, "_kind", {"kind": kind, **settings})
+    return features
 
 
 @dataclass(frozen=True)
@@ -97,7 +107,7 @@ def chess768() -> FeatureSet:
     def indices(board: Board) -> Pair:
         return _padded(board, *_piece_squares(board))
 
-    return FeatureSet(BLOCK, indices, "chess768", factors=range(BLOCK))
+    return built_in(FeatureSet(BLOCK, indices, "chess768", factors=range(BLOCK)), "chess768")
 
 
 def king_buckets(
@@ -137,7 +147,9 @@ def king_buckets(
 
     name = f"{'mirrored ' * mirrored}king buckets {[int(n) for n in entries]}"
     name += " with merged kings" * merged_kings
-    return FeatureSet(count * block, indices, name, factors=tuple(factors.tolist()))
+    features = FeatureSet(count * block, indices, name, factors=tuple(factors.tolist()))
+    flags = {"mirrored": bool(mirrored), "merged_kings": bool(merged_kings)}
+    return built_in(features, "king_buckets", table=buckets.ravel().tolist(), **flags)
 
 
 def material_count(count: int) -> OutputBuckets:

@@ -16,6 +16,7 @@ from .accumulators import Accumulators, Rounding
 from .board import Board
 from .export import SaveEntry, SaveList, standard_save_list
 from .features import FeatureSet, OutputBuckets, chess768
+from .rescaling import marker, rescale
 
 ACTIVATIONS = {"screlu": nn.screlu, "crelu": nn.crelu}
 MOST_HIDDEN = 1 << 20
@@ -52,6 +53,8 @@ class Network:
 
 def fake_quantise(x: tw.Tensor, scale: float) -> tw.Tensor:
     """`x` rounded to multiples of `1 / scale` as the export rounds it, with the gradient of `x`."""
+    if marker.get():  # integers are rounded already
+        return x
     scaled = tw.stop_gradient(x) * scale
     whole = tw.trunc(scaled)
     return (whole + tw.trunc(2 * (scaled - whole))) / scale + (x - tw.stop_gradient(x))
@@ -71,12 +74,18 @@ def bucketed_layer(
     width: int,
     rounded: Rounding,
     choice: tuple[tw.Tensor, int] | None,
+    shift: int = 0,
 ) -> tw.Tensor:
-    """Layer `l<number>`. `choice` is each position's bucket, and how many there are."""
+    """Layer `l<number>`. `choice` is each position's bucket, and how many there are.
+
+    An engine shifts the product by `shift` before it adds the bias.
+    """
     board.activations[f"l{number - 1}"] = x
     name = f"l{number}"
     layer = b.affine(name, x.shape[-1], width * (choice[1] if choice else 1))
-    x = x @ rounded(f"{name}w", layer.weights) + rounded(f"{name}b", layer.bias)
+    x = rescale(x @ rounded(f"{name}w", layer.weights), shift=shift) + rounded(
+        f"{name}b", layer.bias
+    )
     return nn.select(x, *choice) if choice else x
 
 

@@ -16,12 +16,13 @@ from .board import Board
 from .export import NO_PADDING, SaveEntry, SaveList
 from .features import king_buckets, material_count
 from .network import Network, bucketed_layer, export_rounding
+from .rescaling import rescale
 from .threats import pawn_pairs, threats
 
 MAGIC = b"CBNF"
 KING_BUCKETS = (*range(8), *[8, 9, 10, 11] * 2, *[12, 12, 13, 13] * 2, *[14, 14, 15, 15] * 2)
 BUCKETS, NARROW = 8, 32
-QA, QB = 255, 64
+QA, QB, SCALE = 255, 64, 400
 # The engine divides a product of two activations by 256², where they stand for 1 at 255.
 L1_SCALE = 128 * (256 / QA) ** 2
 MOST_HIDDEN = 65_532  # the header has 16 bits for it
@@ -63,13 +64,16 @@ def threat_network(
     def forward(b: tw.GraphBuilder, board: Board) -> tw.Tensor:
         bucket = buckets.bucket(board)
 
-        def layer(number: int, x: tw.Tensor, width: int) -> tw.Tensor:
-            return bucketed_layer(b, board, number, x, width, rounded, (bucket, BUCKETS))
+        def layer(number: int, x: tw.Tensor, width: int, shift: int = 0) -> tw.Tensor:
+            return bucketed_layer(b, board, number, x, width, rounded, (bucket, BUCKETS), shift)
 
         products = [nn.pairwise_mul(nn.crelu(x)) for x in first(b, board, rounded)]
-        z = layer(1, tw.concat(products, axis=-1), NARROW)
-        both = nn.crelu(tw.concat([z, z * z], axis=-1))  # squared first, so a negative z counts
-        return layer(3, nn.crelu(layer(2, both, 2 * NARROW)) + both, 1)
+        h = tw.concat([rescale(x, shift=9) for x in products], axis=-1)
+        z = layer(1, h, NARROW, shift=2)
+        squares = rescale(tw.minimum(z * z, 1), shift=6)  # squared first, so a negative z counts
+        both = tw.concat([nn.crelu(z), squares], axis=-1)
+        out = layer(3, nn.crelu(layer(2, rescale(both, shift=6), 2 * NARROW)) + both, 1)
+        return rescale(out, times=SCALE, over=QB**4, bits=64, final=True)
 
     settings = {
         "hidden": hidden,

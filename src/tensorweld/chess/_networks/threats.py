@@ -9,7 +9,7 @@ import tensorweld as tw
 from .._data.records import BISHOP, KING, KNIGHT, PAWN, QUEEN, ROOK, Array
 from .attacks import USUAL_ATTACKS
 from .board import Board
-from .features import FeatureSet, Pair
+from .features import FeatureSet, Pair, built_in
 from .geometry import reach
 from .packing import look_up
 from .views import View
@@ -47,7 +47,7 @@ def threats(*, slots: int = USUAL_ATTACKS) -> FeatureSet:
         stm, ntm = board.views(mirrored=True)
         return side(stm), side(ntm)
 
-    return FeatureSet(size, indices, "threats")
+    return built_in(FeatureSet(size, indices, "threats"), "threats", slots=int(slots))
 
 
 def pawn_pairs() -> FeatureSet:
@@ -73,7 +73,8 @@ def pawn_pairs() -> FeatureSet:
         stm, ntm = board.views(mirrored=True)
         return side(stm), side(ntm)
 
-    return FeatureSet(PAWN_SQUARES * (2 * PAWN_SQUARES - 1), indices, "pawn pairs")
+    size = PAWN_SQUARES * (2 * PAWN_SQUARES - 1)
+    return built_in(FeatureSet(size, indices, "pawn pairs"), "pawn_pairs")
 
 
 def _threat_tables() -> tuple[Array, Array, int]:

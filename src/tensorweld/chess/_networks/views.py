@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import tensorweld as tw
 from tensorweld import nn
@@ -32,6 +32,8 @@ class Source:
     ) -> None:
         self.records, self.present, self.square, self.code = records, present, square, code
         self.limits: list[Limit] = []
+        # Each feature set's indices, with its kind if it is built in, and whose view they are.
+        self.listed: list[tuple[tw.Tensor, dict[str, Any] | None, Literal["stm", "ntm"]]] = []
         self.attacks: dict[int, tw.Tensor] = {}  # by their slots, so that both views share the work
 
     @cached_property

@@ -15,6 +15,8 @@ from tensorweld._files import PathLike, atomic_path
 
 from .._data.records import Array
 from .._errors import ChessError, DataError
+from .._integers.description import Description, beside, to_json
+from .._integers.files import signed
 from .optimiser_state import OptimiserState, save_optimiser_state
 from .tensor_file import Progress, StoredTensor, stored_tensors, write_tensors
 
@@ -91,6 +93,7 @@ def save_checkpoint(
     export: bytes | None,
     bullet_state: bool = False,
     progress: Progress | None = None,
+    description: Description | None = None,
 ) -> None:
     """Write a new folder. If anything fails, nothing is left behind."""
     groups = {"weights": checkpoint.weights, _AVERAGE: checkpoint.average or {}} | checkpoint.state
@@ -104,6 +107,8 @@ def save_checkpoint(
             if data is not None:
                 index["files"][name] = digest(data)
                 (draft / name).write_bytes(data)
+        if export is not None and description:  # it has the export's checksum, and may go with it
+            beside(draft / EXPORT).write_bytes(to_json(signed(description, export)))
         (draft / INDEX).write_bytes(_encoded(index | {"sha256": digest(_encoded(index))}))
         if bullet_state:
             save_optimiser_state(draft / "optimiser_state", checkpoint.optimiser_state())

@@ -22,6 +22,9 @@ from .._data.positions import Positions
 from .._data.reading import Dataset, Sources
 from .._data.stream import Stream
 from .._errors import ChessError, DataError, DivergedError, QuantisationError, TrainingWarning
+from .._integers.description import Description
+from .._integers.opening import engines_scale
+from .._integers.tracing import traced
 from .._networks.export import quantise
 from .._networks.network import Network
 from . import transfer
@@ -73,8 +76,8 @@ def train(
     Args:
         data: may be None if each of the recipe's stages has its own.
         validation: positions whose loss is measured after each superbatch.
-        start_from: a checkpoint, ours or bullet's. A new run takes the weights and moments of
-            each tensor in it that has the right name and shape.
+        start_from: a checkpoint, ours or bullet's, or an exported network. A new run takes the
+            weights and moments of each tensor in it that has the right name and shape.
         resume: go on from the newest whole checkpoint in `out`, if there is one.
         overwrite: replace an earlier run of this name, once this one has a whole checkpoint.
         bullet_state: put bullet's `optimiser_state` in each checkpoint as well.
@@ -88,7 +91,7 @@ def train(
     folder = RunFolder(Path(out), network.name, recipe.keep_last, bullet_state)
     build = partial(Model, network, device=device, threads=threads, comm=comm)
     run = _Run(network, recipe, Timetable(recipe, data), build, folder, quiet)
-    ranks = run.ranks
+    ranks, folder.description = run.ranks, _description(network, recipe)
     if validation is not None:
         run.hold_out(dataset_of(validation, recipe))
     with ExitStack() as claim, run.display:
@@ -110,6 +113,14 @@ def train(
             run.display.say(f"{out} has no checkpoint of {network.name}; starting afresh")
         last = run.finish(replacing=overwrite)
     return TrainingResult(last, run.log, run.model)
+
+
+def _description(network: Network, recipe: Recipe) -> Description | None:
+    try:
+        return traced(network, engines_scale(recipe.eval_scale)).description
+    except Exception as error:  # it runs the user's transforms on other numbers than weights
+        _warn(f"the exports will have no description beside them: {error!r}")
+        return None
 
 
 class _Run:
@@ -181,7 +192,7 @@ class _Run:
         return extends_successor
 
     def start_from(self, path: Path) -> None:
-        taken = transfer.start_from(path, self.model)
+        taken = transfer.start_from(path, self.model, self.network)
         (self.display.say if taken.whole else _warn)(taken.message)
 
     def restore(self, stored: StoredCheckpoint) -> None:

@@ -27,6 +27,7 @@ import filelock
 from tensorweld._files import atomic_output, discard, flush_names, sweep
 
 from .._errors import ChessError, DataError, TrainingWarning
+from .._integers.description import Description
 from .checkpoints import (
     INDEX,
     Checkpoint,
@@ -51,6 +52,7 @@ class RunFolder:
             keep_last,
             bullet_state,
         )
+        self.description: Description | None = None  # of each checkpoint's export
         self.note = path / f"{name}.replacing.json"
 
     def checkpoint(self, place: Place) -> Path:
@@ -122,7 +124,7 @@ class RunFolder:
         replacing = self.note.exists()
         folder = self._replacement(place) if replacing else self.checkpoint(place)
         self.make_way(folder)
-        save_checkpoint(folder, checkpoint, export, self.bullet_state, progress)
+        save_checkpoint(folder, checkpoint, export, self.bullet_state, progress, self.description)
         if replacing:
             self._take_over(place, checkpoint.log)
         self.tidy(place)

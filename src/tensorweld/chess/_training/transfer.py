@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._errors import ChessError
+from .._integers.opening import opened
+from .._networks.network import Network
 from .checkpoints import INDEX, open_checkpoint, read_all
 from .model import Model
 from .optimiser_state import PARTS, load_optimiser_state
@@ -39,14 +41,18 @@ class Taken(NamedTuple):
     whole: bool
 
 
-def start_from(path: Path, model: Model) -> Taken:
-    """Give `model` each tensor of a checkpoint, ours or bullet's, that has its name and shape."""
+def start_from(path: Path, model: Model, network: Network) -> Taken:
+    """Give `model` each tensor of a checkpoint or of an export that has its name and shape."""
     shapes = model.graph.weight_shapes
     weights: Tensors
     state: Mapping[str, Tensors]
     if (path / INDEX).exists():
         _, facts, weights, state, _ = open_checkpoint(path)
         steps = facts.optimiser_steps
+    elif path.is_file():
+        found = opened(path, None, None) or opened(path, network, None)
+        assert found
+        weights, state, steps = found.weights(), {}, 0
     else:
         source = load_optimiser_state(path)
         state = {part: _shaped(getattr(source, part), shapes) for part in PARTS}

@@ -36,7 +36,7 @@ def compression_of(start: bytes) -> str | None:
     return next((kind for magic, kind in MAGICS.items() if start.startswith(magic)), None)
 
 
-def _library(path: str, kind: str) -> tuple[Callable[[], Any], type[Exception]]:
+def decompressor_for(path: str, kind: str) -> tuple[Callable[[], Any], type[Exception]]:
     """What makes a decompressor, and what that raises."""
     if kind == "gzip":
         return lambda: zlib.decompressobj(16 + zlib.MAX_WBITS), zlib.error
@@ -137,7 +137,7 @@ class Packed:
         The libraries' file objects would hold the file open, and some take a damaged stream that
         follows a whole one for harmless garbage.
         """
-        new, failure = _library(self.path, self.kind)
+        new, failure = decompressor_for(self.path, self.kind)
         decoder, pending, block, used, made = new(), b"", b"", 0, 0
         while True:
             if not pending and (decoder.eof or not block):

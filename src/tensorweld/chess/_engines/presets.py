@@ -1,0 +1,75 @@
+"""The network of a checkpoint whose description is missing, or for which a definition is given."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from .._data.records import Array
+from .._errors import ChessError, DataError
+from .._integers.description import beside
+from .._integers.opening import Opened, by_definition, engines_scale
+from .._networks.export import quantise
+from .._networks.network import Network
+from .._networks.standard import NETWORKS, standard_network
+from .._training.checkpoints import (
+    EXPORT,
+    INDEX,
+    TENSORS,
+    digest,
+    open_checkpoint,
+    read_all,
+    read_index,
+)
+from ..schedules import describe
+
+_DESIGN = ("hidden", "features", "buckets", "activation")
+
+
+def from_checkpoint(file: Path, network: Network | None, scale: float | None) -> Opened | None:
+    """None if `file` is no checkpoint's export, or has a description that is to be used."""
+    index = file.with_name(INDEX)
+    if file.name != EXPORT or not index.exists():
+        return None
+    if not network and file.exists() and beside(file).exists():
+        return None
+    settings, files = (read_index(index)[key] for key in ("settings", "files"))
+    data = file.read_bytes() if file.exists() else None
+    if data is not None and files.get(EXPORT) != digest(data):
+        cause = "its checksum is wrong: it is damaged, or is not this checkpoint's"
+        raise DataError(file, f"{cause}. To use it as it is, copy it out of the checkpoint")
+    if not (definition := network or _standard(settings, file.parent.name.rpartition("-")[0])):
+        return None
+    # A checkpoint does not record its save list, so only the weights can vouch for this one.
+    made = quantise(float_weights(file.parent), definition.save_list)
+    if not network and data not in (None, made):
+        return None
+    return by_definition(file, made, definition, scale or engines_scale(settings["eval_scale"]))
+
+
+def floats_beside(path: Path) -> dict[str, Array] | None:
+    """The weights of the checkpoint that `path` is, or is the export of."""
+    folder = path if path.is_dir() else path.parent
+    is_own = (path.is_dir() or path.name == EXPORT) and (folder / TENSORS).exists()
+    return float_weights(folder) if is_own and (folder / INDEX).exists() else None
+
+
+def float_weights(folder: Path) -> dict[str, Array]:
+    """Those of a checkpoint from which its export is made."""
+    stored = open_checkpoint(folder)
+    return read_all(stored.average or stored.weights)
+
+
+def _standard(settings: Mapping[str, str], name: str) -> Network | None:
+    options = {
+        "activation": settings.get("activation"),
+        "three_way": settings.get("three_way") == "True",
+    }
+    for net in NETWORKS if settings.get("hidden", "").isdigit() else ():
+        with suppress(ChessError):
+            found = standard_network(net, int(settings["hidden"]), name=name or net, **options)
+            deep = ("shape of l2w" in settings) == (net in ("deep", "threats", "stockfish"))
+            if deep and all(describe(found.settings[key]) == settings.get(key) for key in _DESIGN):
+                return found
+    return None
