@@ -172,3 +172,18 @@ def torch_losses(weights, records, steps):
                 value.mul_(1 - 1e-5).addcdiv_(m, v.sqrt().add_(1e-8), value=-1e-3)
                 value.clamp_(-limits.get(name, 1.98), limits.get(name, 1.98))
         yield float(loss.detach())
+
+
+FORMULA_RANGES = [(-40, 40), (-20, 20), (0, 127), (-30, 30), (-2048, 2048), (-20, 20),
+                  (-(2**17), 2**17), (-32, 32), (-(2**22), 2**22)]  # fmt: skip
+
+
+def formula_tensors(hidden):
+    for number, (dtype, shape) in enumerate(shapes(hidden)):
+        x = np.arange(number << 28, (number << 28) + np.prod(shape), dtype=np.uint32)
+        for _ in range(2):
+            x *= np.uint32(2654435761)
+            x ^= x >> 15
+        low, high = FORMULA_RANGES[number]
+        x %= np.uint32(high - low + 1)
+        yield (x.view("i4") + low).astype(dtype).reshape(shape)

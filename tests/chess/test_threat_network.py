@@ -10,24 +10,11 @@ import stormphrax
 from tensorweld import chess
 
 SCALES = [255, 255, 255, 128 * (256 / 255) ** 2, 2**12, 64, 2**18, 64, 2**24]
-FORMULA_RANGES = [(-40, 40), (-20, 20), (0, 127), (-30, 30), (-2048, 2048), (-20, 20),
-                  (-(2**17), 2**17), (-32, 32), (-(2**22), 2**22)]  # fmt: skip
 
 
 @pytest.fixture(scope="module")
 def records(sample):
     return sample.training[::301].copy()
-
-
-def formula_tensors(hidden):
-    for number, (dtype, shape) in enumerate(stormphrax.shapes(hidden)):
-        x = np.arange(number << 28, (number << 28) + np.prod(shape), dtype=np.uint32)
-        for _ in range(2):
-            x *= np.uint32(2654435761)
-            x ^= x >> 15
-        low, high = FORMULA_RANGES[number]
-        x %= np.uint32(high - low + 1)
-        yield (x.view("i4") + low).astype(dtype).reshape(shape)
 
 
 def as_weights(tensors):
@@ -54,7 +41,7 @@ def test_ten_steps_equal_pytorchs(records):
 def test_the_formula_network_is_exported_as_the_engines_file():
     """The hash and the evaluation are those of a file that the engine loaded."""
     network = chess.standard_network("threats", name="test")
-    data = chess.quantise(as_weights(list(formula_tensors(1024))), network.save_list)
+    data = chess.quantise(as_weights(list(stormphrax.formula_tensors(1024))), network.save_list)
     assert len(data) == 89_381_984
     assert (
         hashlib.sha256(data).hexdigest()
@@ -65,7 +52,7 @@ def test_the_formula_network_is_exported_as_the_engines_file():
 
 
 def test_the_oracle_evaluates_as_the_engine_does(shared):
-    tensors = list(formula_tensors(1024))
+    tensors = list(stormphrax.formula_tensors(1024))
     for case in json.loads((shared / "threat_features.json").read_text())["positions"]:
         (record,) = chess.from_fens(case["fen"])
         assert stormphrax.evaluate(tensors, record) == case["formula_eval"]
@@ -103,7 +90,9 @@ def test_a_long_name_is_cut_between_characters():
 
 def test_the_file_is_not_mistaken_for_a_plain_network(tmp_path):
     network = chess.standard_network("threats", 4)
-    chess.save_quantised(tmp_path / "net", as_weights(list(formula_tensors(4))), network.save_list)
+    chess.save_quantised(
+        tmp_path / "net", as_weights(list(stormphrax.formula_tensors(4))), network.save_list
+    )
     with pytest.raises(chess.DataError, match="Stormphrax"):
         chess.QuantisedNetwork(tmp_path / "net")
 

@@ -46,7 +46,7 @@ def export(
             raise chess.ChessError(f"{path} belongs to a checkpoint; write somewhere else")
         if path.exists() and not overwrite:
             raise OutputExistsError(f"{path} exists; replace it with --overwrite")
-    network = described_network(source, context)
+    network = described_network(source, context, anew=True)
     if sort_neurons:
         records = checking.some_records(chess.Dataset(data) if data else None, _SORTING_POSITIONS)
         before, network = network, network.with_sorted_neurons(records)

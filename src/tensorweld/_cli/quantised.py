@@ -29,23 +29,30 @@ Scale = Annotated[
 
 
 def _definition(command: Context) -> Network | None:
+    from tensorweld.chess import ChessError
+
     from .networks import chosen
 
     given = {name: x for name in _FLAGS if (x := command.params.get(name)) is not None}
     if (name := command.params.get("definition")) is None:
         return None
     given.pop("scale", None)
+    if "buckets" in given:
+        raise ChessError("--buckets cannot go with --net, whose definition has its own")
     return chosen(name, given)[0]
 
 
-def described_network(net: Path, command: Context) -> IntegerNetwork:
+def described_network(net: Path, command: Context, anew: bool = False) -> IntegerNetwork:
+    """`anew` lets a definition make another export of a checkpoint than the one that it has."""
     from tensorweld import chess
+    from tensorweld.chess._engines.loading import try_loading
 
     network = _definition(command)
     for name in () if network else _FLAGS:
         if command.params.get(name) is not None:
             raise chess.ChessError(f"--{name} is a setting of the definition that --net names")
-    return chess.load_network(net, network, scale=command.params["scale"])
+    found = try_loading(net, network, command.params["scale"], anew=anew)
+    return found or chess.load_network(net)  # which says what is missing
 
 
 def open_network(net: Path, command: Context) -> tuple[IntegerNetwork | QuantisedNetwork, str]:

@@ -173,14 +173,18 @@ def load_network(
 
 
 def try_loading(
-    path: Path, network: Network | None, scale: float | None, threads: int | None = None
+    path: Path,
+    network: Network | None,
+    scale: float | None,
+    threads: int | None = None,
+    anew: bool = False,
 ) -> IntegerNetwork | None:
     if not isinstance(network, Network | None):
         raise ChessError(f"expected a chess.Network, such as standard_network's, not {network!r}")
     if scale is not None and not (network and 1 <= scale <= 1 << 24):
         raise ChessError(f"a scale goes with a network, and is from 1 to {1 << 24:,}, not {scale}")
     file = path / EXPORT if path.is_dir() else path
-    found = from_checkpoint(file, network, scale) or opened(file, network, scale)
+    found = from_checkpoint(file, network, scale, anew) or opened(file, network, scale)
     if found is None:
         return None
     loaded = IntegerNetwork(found, threads)

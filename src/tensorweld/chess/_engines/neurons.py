@@ -67,7 +67,7 @@ def first_layer(description: Description) -> tuple[list[Step], list[Step]]:
 
 def _clustered(active: Array) -> Array:
     """Start each group with the quietest neuron left, and add those that wake it least often."""
-    bits = np.packbits(active.T, axis=1)
+    bits = np.ascontiguousarray(np.packbits(active.T, axis=1))
     bits = np.pad(bits, [(0, 0), (0, -bits.shape[1] % 8)]).view(np.uint64)
     left, order = np.arange(len(bits)), list[int]()
     while len(left):

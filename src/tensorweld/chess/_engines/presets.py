@@ -27,8 +27,13 @@ from ..schedules import describe
 _DESIGN = ("hidden", "features", "buckets", "activation")
 
 
-def from_checkpoint(file: Path, network: Network | None, scale: float | None) -> Opened | None:
-    """None if `file` is no checkpoint's export, or has a description that is to be used."""
+def from_checkpoint(
+    file: Path, network: Network | None, scale: float | None, anew: bool
+) -> Opened | None:
+    """None if `file` is no checkpoint's export, or has a description that is to be used.
+
+    If it is wanted `anew`, the `network` may make another export of the weights than `file`.
+    """
     index = file.with_name(INDEX)
     if file.name != EXPORT or not index.exists():
         return None
@@ -43,8 +48,14 @@ def from_checkpoint(file: Path, network: Network | None, scale: float | None) ->
         return None
     # A checkpoint does not record its save list, so only the weights can vouch for this one.
     made = quantise(float_weights(file.parent), definition.save_list)
-    if not network and data not in (None, made):
-        return None
+    if data not in (None, made) and not (network and anew):
+        if not network:
+            return None
+        raise DataError(
+            file,
+            f"{network.name}'s save list makes other bytes of the checkpoint's weights; "
+            "`tensorweld export --net` writes those",
+        )
     return by_definition(file, made, definition, scale or engines_scale(settings["eval_scale"]))
 
 
