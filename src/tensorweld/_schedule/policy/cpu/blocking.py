@@ -26,7 +26,7 @@ from tensorweld._schedule.policy.cpu.packing import Reuse
 from tensorweld._schedule.policy.cpu.units import SLAB_VECTORS, noticed_bytes, slab_vectors
 from tensorweld._schedule.steps import Loop
 from tensorweld._schedule.target import CpuTarget
-from tensorweld._stages.expression import Item, Lookup, Reduce, Value, lookups, walk
+from tensorweld._stages.expression import Item, Load, Lookup, Reduce, Value, lookups, walk
 from tensorweld._stages.stage import stride
 
 _SPELLED_TERMS = 4  # a sum this short costs less than its loop
@@ -79,7 +79,8 @@ class _Blocking:
         ]
         sizes += [min(x.dtype.itemsize, _INDEX_BYTES) for x in values]
         sizes += [store.buffer.dtype.itemsize for store in stage.stores]
-        self.lanes = target.vector_bytes // max(sizes)
+        narrow = [_plain_itemsize(total) for total in stage.reductions]
+        self.lanes = target.vector_bytes // max(narrow if narrow and all(narrow) else sizes)
         self.free = [axis for axis in stage.axes if question.is_free(axis, self.lanes)]
         reuse = Reuse(stage, question.setting) if question.setting else None
         self.estimator = Estimator(stage, self.lanes, reuse)
@@ -241,6 +242,16 @@ class _Blocking:
         bounding = (n + 1 for n, axis in enumerate(axes) if axis in variables(column.extent))
         position = max([position, *bounding])
         return [*axes[:position], column, *axes[position:]]
+
+
+def _plain_itemsize(total: Reduce) -> int:
+    """Of a sum that adds up looked-up rows of narrow integers as they are, and otherwise 0.
+
+    Those then fill whole vectors, although the wider work after the sum takes several each.
+    """
+    term, size = total.body, total.dtype.itemsize
+    is_row = isinstance(term, Load) and bool(lookups(term.offset))
+    return size if is_row and dtypes.is_integer(total.dtype) and size < _INDEX_BYTES else 0
 
 
 def _count(item: Item, loops: Sequence[Loop]) -> int:
