@@ -123,7 +123,7 @@ def test_a_full_disk_loses_nothing(run, finished, halfway, monkeypatch, write):
         run(halfway, resume=True)
     saved = {name: data for name, data in contents(halfway).items() if "/" in name}
     assert saved.items() <= contents(finished).items()
-    assert len(saved) == (8 if write < 3 else 12)
+    assert len(saved) == (10 if write < 3 else 15)
     run(halfway, resume=True)
     assert contents(halfway) == contents(finished)
 

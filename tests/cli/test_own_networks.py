@@ -105,7 +105,7 @@ def test_a_flag_reaches_the_recipes_stages(run):
         ("own/nets.py:forward", "cannot make a chess.Network from no arguments"),
         ("own/nets.py:fixed --hidden 8", "cannot be given hidden"),
         ("own/nets.py:sized --three-way", "from three_way"),
-        ("threat", "threats or file.py:name"),
+        ("threat", "stockfish or file.py:name"),
     ],
 )
 def test_mistakes_are_named(run, net, message):

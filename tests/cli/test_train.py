@@ -62,7 +62,8 @@ def test_each_network_trains_and_exports(run, net):
     assert all(word in out for word in ("held-out loss", "positions/s", "left", "limit:"))
     assert "\x1b" not in out
     export = Path(f"runs/{net}-2/quantised.bin").read_bytes()
-    assert export.startswith(b"CBNF") if net == "threats" else len(export) % 64 == 0
+    header = {"threats": b"CBNF", "stockfish": bytes.fromhex("202ff37a")}.get(net)
+    assert export.startswith(header) if header else len(export) % 64 == 0
 
 
 def test_the_length_of_a_superbatch_follows_the_data(run):
@@ -98,7 +99,7 @@ def test_eval_refuses_a_damaged_checkpoint(run, file):
         ({"features": chess.king_buckets([0] * 32, mirrored=True)}, "king buckets"),
         ({"buckets": chess.OutputBuckets(2, lambda board: board.king % 2)}, "not by material"),
         ({"layers": (4,)}, "more layers"),
-        ({"three_way": True}, "three outputs"),
+        ({"three_way": True, "qb": 32}, "three outputs"),
         ({"qa": 181}, "warning: net-1/quantised.bin is not its checkpoint's weights"),
         ({"buckets": chess.material_count(3), "factorised": True}, None),
     ],
@@ -106,6 +107,8 @@ def test_eval_refuses_a_damaged_checkpoint(run, file):
 def test_eval_knows_the_design_from_the_checkpoint(run, records, design, message):
     recipe = chess.Recipe(superbatches=1, batches=1, batch_size=8)
     chess.train(chess.perspective_network("net", 8, **design), records, ".", recipe, quiet=True)
+    assert run("eval net-1 startpos")[::2] == (0, "")
+    Path("net-1/quantised.json").unlink()  # as in a checkpoint of the first format
     code, _, errors = run("eval net-1 startpos")
     assert message in errors.replace(os.sep, "/") if message else (code, errors) == (0, "")
     if "qa" in design:

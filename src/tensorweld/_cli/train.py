@@ -29,7 +29,7 @@ def train(
     config: Annotated[Path | None, Option(help="A TOML file; flags override it.")] = None,
     out: Annotated[Path | None, Option(help="Folder for checkpoints [checkpoints].")] = None,
     net: Annotated[
-        Text, Option(help="small, wide, kings, deep, threats, or your own as file.py:name [small].")
+        Text, Option(help="small, wide, kings, deep, threats, stockfish or file.py:name [small].")
     ] = None,
     name: Annotated[Text, Option(help="Names the checkpoints [the net's name].")] = None,
     hidden: Annotated[Count, Option(help="First layer's width [small: 128, else 1024].")] = None,
@@ -70,7 +70,7 @@ def train(
     resume: Annotated[Switch, Option("--resume", help="Go on from the newest checkpoint.")] = None,
     overwrite: Annotated[Switch, Option("--overwrite", help="Replace an earlier run.")] = None,
     start_from: Annotated[
-        Path | None, Option(help="Begin with what fits of a checkpoint, ours or bullet's.")
+        Path | None, Option(help="Begin with what fits of a checkpoint or a released network.")
     ] = None,
     bullet_state: Annotated[Switch, Option(help="Also save bullet's optimiser_state.")] = None,
     format: Annotated[Text, Option(help="The data's format [detected].")] = None,

@@ -37,17 +37,32 @@ def from_checkpoint(
     index = file.with_name(INDEX)
     if file.name != EXPORT or not index.exists():
         return None
-    if not network and file.exists() and beside(file).exists():
-        return None
-    settings, files = (read_index(index)[key] for key in ("settings", "files"))
+    remedy = "To use the export as it is, copy it out of the checkpoint"
     data = file.read_bytes() if file.exists() else None
-    if data is not None and files.get(EXPORT) != digest(data):
-        cause = "its checksum is wrong: it is damaged, or is not this checkpoint's"
-        raise DataError(file, f"{cause}. To use it as it is, copy it out of the checkpoint")
+    try:
+        settings, files = map(read_index(index).__getitem__, ("settings", "files"))
+        if data is not None and files.get(EXPORT, digest(data)) != digest(data):
+            raise DataError(
+                file, "its checksum is wrong: it is damaged, or is not this checkpoint's"
+            )
+        stored = open_checkpoint(file.parent) if file.with_name(TENSORS).exists() else None
+    except DataError as error:
+        raise DataError(error.path, f"{error.cause}. {remedy}") from None
+    if not stored or (EXPORT not in files and data is not None):
+        return None
+    if not network and data is not None and beside(file).exists():
+        return None
     if not (definition := network or _standard(settings, file.parent.name.rpartition("-")[0])):
         return None
     # A checkpoint does not record its save list, so only the weights can vouch for this one.
-    made = quantise(float_weights(file.parent), definition.save_list)
+    try:
+        made = quantise(read_all(stored.average or stored.weights), definition.save_list)
+    except ChessError:
+        if network or data is None:
+            raise
+        return None
+    if data is None and not network and files.get(EXPORT, digest(made)) != digest(made):
+        raise DataError(file, "it is gone, and was not in a standard layout; give --net")
     if data not in (None, made) and not (network and anew):
         if not network:
             return None
@@ -63,11 +78,8 @@ def floats_beside(path: Path) -> dict[str, Array] | None:
     """The weights of the checkpoint that `path` is, or is the export of."""
     folder = path if path.is_dir() else path.parent
     is_own = (path.is_dir() or path.name == EXPORT) and (folder / TENSORS).exists()
-    return float_weights(folder) if is_own and (folder / INDEX).exists() else None
-
-
-def float_weights(folder: Path) -> dict[str, Array]:
-    """Those of a checkpoint from which its export is made."""
+    if not (is_own and (folder / INDEX).exists()):
+        return None
     stored = open_checkpoint(folder)
     return read_all(stored.average or stored.weights)
 
