@@ -60,7 +60,9 @@ int main(int count, char **arguments) {
         } else if (strcmp(line, "eval")) return puts("an unknown command"), 4;
         else if (has("dies")) abort();
         else if (has("wordy")) printf("material 7\nstatic: %.2f pawns\n", evaluate(fen) / 100.0);
-        else printf("eval: %d\n", evaluate(fen));
+        else if (has("fish"))
+            printf("NNUE evaluation %+.2f (white side)\nFinal 1\n", evaluate(fen) / (strstr(fen, " b ") ? -361.0 : 361.0));
+        else printf("info string 3 nodes\neval: %d\n", evaluate(fen));
     }
     return 0;
 }

@@ -66,6 +66,7 @@ def test_another_network_is_not_blamed_on_a_usual_cause(command, engine, tmp_pat
 def test_reading_the_reply_is_a_setting(check):
     assert "expected one number" in check("wordy")[2]
     assert check("wordy", "--eval-pattern", r"static: (\S+)", "--eval-unit", 100)[0] == 0
+    assert check("fish")[0] == 0
     assert check("white", "--eval-side", "White")[0] == 0
 
 

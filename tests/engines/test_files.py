@@ -90,9 +90,18 @@ def test_stormphraxs_file_may_be_compressed_and_have_any_name(tmp_path):
         assert chess.quantise(loaded.weights, loaded.network.save_list) == data
 
 
+def test_a_definition_takes_the_scale_of_the_description(tmp_path):
+    exported(WIDE, tmp_path)
+    (own := chess.load_network(tmp_path / "net.bin", WIDE, scale=1000)).save(tmp_path / "x.bin")
+    assert chess.load_network(tmp_path / "x.bin", WIDE).evaluate(START) == own.evaluate(START)
+    assert own.evaluate(START) != chess.load_network(tmp_path / "net.bin", WIDE).evaluate(START)
+
+
 def test_nothing_is_guessed(tmp_path):
     exported(WIDE, tmp_path)
     (tmp_path / "net.json").write_text('{"made by": "somebody else"}')
+    with pytest.raises(FileExistsError, match=r"net\.json is in the way"):
+        exported(WIDE, tmp_path).save(tmp_path / "net.bin")
     with pytest.raises(chess.DataError, match=r"expected a description beside it, net\.json"):
         chess.load_network(tmp_path / "net.bin")
     with pytest.raises(chess.DataError, match="expected 24,674 bytes for small, but found 25,152"):

@@ -28,18 +28,21 @@ Scale = Annotated[
 ]
 
 
-def _definition(command: Context) -> Network | None:
-    from tensorweld.chess import ChessError
+def _definition(command: Context) -> tuple[Network | None, float | None]:
+    """The network that --net names, and the scale if that or its recipe has a word on it."""
+    from tensorweld.chess import ChessError, Recipe
 
     from .networks import chosen
 
     given = {name: x for name in _FLAGS if (x := command.params.get(name)) is not None}
     if (name := command.params.get("definition")) is None:
-        return None
-    given.pop("scale", None)
+        return None, None
+    scale = given.pop("scale", None)
     if "buckets" in given:
         raise ChessError("--buckets cannot go with --net, whose definition has its own")
-    return chosen(name, given)[0]
+    network, recipe = chosen(name, given)
+    own = None if recipe.eval_scale == Recipe.eval_scale else round(recipe.eval_scale)
+    return network, own if scale is None else scale
 
 
 def described_network(net: Path, command: Context, anew: bool = False) -> IntegerNetwork:
@@ -47,11 +50,11 @@ def described_network(net: Path, command: Context, anew: bool = False) -> Intege
     from tensorweld import chess
     from tensorweld.chess._engines.loading import try_loading
 
-    network = _definition(command)
+    network, scale = _definition(command)
     for name in () if network else _FLAGS:
         if command.params.get(name) is not None:
             raise chess.ChessError(f"--{name} is a setting of the definition that --net names")
-    found = try_loading(net, network, command.params["scale"], anew=anew)
+    found = try_loading(net, network, scale, anew=anew)
     return found or chess.load_network(net)  # which says what is missing
 
 

@@ -14,12 +14,13 @@ import msgspec
 import numpy as np
 
 import tensorweld as tw
+from tensorweld._errors import OutputExistsError
 from tensorweld._files import PathLike, atomic_output
 from tensorweld._flags import check_flags
 
 from .._data.records import Array
 from .._errors import ChessError, DataError
-from .._integers.description import Step, beside, to_json
+from .._integers.description import Step, beside, is_description, to_json
 from .._integers.files import joined_file, run_of, signed
 from .._integers.opening import Opened, opened
 from .._integers.programs import Inputs, inputs_of
@@ -113,6 +114,8 @@ class IntegerNetwork:
         """Write the file, and its description beside it."""
         if (path := Path(path)) == beside(path):
             raise ChessError(f"{path} is the name of a description; give the network another")
+        if beside(path).exists() and not is_description(beside(path)):
+            raise OutputExistsError(f"{beside(path)} is in the way of the network's description")
         data = joined_file(self._opened.plain, self._description.compressed) + self._opened.padding
         with atomic_output(beside(path)) as notes, atomic_output(path) as file:
             file.write(data)
@@ -161,7 +164,8 @@ def load_network(
     checkpoint, or be Stormphrax's or Stockfish 15.1's.
 
     Args:
-        scale: with a `network`, the evaluation for an output of 1. It is the checkpoint's, or 400.
+        scale: with a `network`, the evaluation for an output of 1. By default it is that of the
+            checkpoint or of the description, or else 400.
     """
     if (found := try_loading(Path(path), network, scale, threads)) is None:
         raise DataError(

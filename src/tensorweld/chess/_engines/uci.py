@@ -56,17 +56,16 @@ class Answers(NamedTuple):
 
 
 def ask(engine: Engine, fens: Sequence[str]) -> Answers:
+    reading, printed = _reading(engine, Reading()), list[str]()
     with _started(engine) as talk:
         greeting = talk.until("uciok", "uci")
         name = next((x.removeprefix("id name ") for x in greeting if x.startswith("id name ")), "")
-        reading = _reading(engine, STOCKFISH if name.startswith("Stockfish") else Reading())
         talk.until("readyok", *_settings(engine.options, greeting), "isready")
-        printed = [
-            _printed(
-                talk.until("readyok", f"position fen {fen}", engine.request, "isready"), reading
-            )
-            for fen in fens
-        ]
+        for fen in fens:
+            reply = talk.until("readyok", f"position fen {fen}", engine.request, "isready")
+            if not printed and re.search(STOCKFISH.pattern, "\n".join(reply)):
+                reading = _reading(engine, STOCKFISH)
+            printed.append(_printed(reply, reading))
     turned = [reading.for_white and fen.split()[1] == "b" for fen in fens]
     scores = np.array([*map(float, printed)]) * reading.unit * np.where(turned, -1, 1)
     steps = np.array([10.0 ** -len(x.partition(".")[2]) for x in printed]) * reading.unit
@@ -108,7 +107,8 @@ def _printed(reply: Sequence[str], reading: Reading) -> str:
     if reading.pattern:
         found = [match[1] or ""] if (match := re.search(reading.pattern, text, re.M)) else []
     else:
-        found = re.findall(_NUMBER, text)
+        own = [line for line in reply if not line.startswith("info ")]
+        found = re.findall(_NUMBER, "\n".join(own)) or re.findall(_NUMBER, text)
     if len(found) != 1 or not re.fullmatch(_NUMBER, found[0].strip()):
         wanted = f"a number at {reading.pattern!r}" if reading.pattern else "one number"
         raise ChessError(

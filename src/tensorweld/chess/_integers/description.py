@@ -155,13 +155,14 @@ def to_json(description: Description) -> bytes:
     return b"{\n%s\n}\n" % b",\n".join(b" %s: %s" % (text(key), shown(x)) for key, x in pairs)
 
 
+def is_description(path: Path) -> bool:
+    """Even a damaged one. A JSON file of the same name may be somebody else's."""
+    is_small = path.is_file() and path.stat().st_size <= MOST_BYTES
+    return is_small and FORMAT.encode() in path.read_bytes().replace(b"\0", b"")
+
+
 def read_description(path: Path) -> Description | None:
-    """None if there is no such file, or it is somebody else's."""
-    if not path.is_file():
-        return None
-    if path.stat().st_size > MOST_BYTES:
-        raise DataError(path, f"a description has at most {MOST_BYTES >> 20} MiB")
-    if FORMAT.encode() not in path.read_bytes().replace(b"\0", b""):
+    if not is_description(path):
         return None
     try:
         found = dict(json.loads(path.read_bytes()))

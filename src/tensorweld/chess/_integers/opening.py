@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -60,21 +61,29 @@ def opened(path: Path, network: Network | None, scale: float | None) -> Opened |
         raise DataError(path, "the file is empty")
     if network:
         network, data = _with_files_header(path, data, network)
-        return by_definition(path, data, network, scale or USUAL_SCALE)
+        return by_definition(path, data, network, scale or _described_scale(path))
     if (notes := beside(path)) != path and (description := read_description(notes)):
         if not description.tensors:
             raise ChessError(f"{description.name} has no integer form: {description.obstacle}")
         try:
             parts = split_file(path, data, description)
-            (found := Opened(description, *parts)).integers  # noqa: B018 (reading them checks them)
+            for tensor in description.tensors:
+                read_tensor(parts[0], tensor)
         except (TypeError, IndexError, OverflowError, ValueError) as error:
             if isinstance(error, DataError):
                 raise
             raise DataError(notes, f"its tensors do not lie within the file: {error}") from None
-        return found
+        return Opened(description, *parts)
     if known := known_format(path, data):
         return by_definition(path, known[1], known[0], USUAL_SCALE)
     return None
+
+
+def _described_scale(path: Path) -> float:
+    with suppress(ChessError):  # a definition is the way round a damaged description
+        if (description := read_description(beside(path))) and description.steps:
+            return description.steps[-1].scale
+    return USUAL_SCALE
 
 
 def _with_files_header(path: Path, data: bytes, network: Network) -> tuple[Network, bytes]:

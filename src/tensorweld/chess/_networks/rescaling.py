@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Literal, NamedTuple
@@ -52,7 +53,7 @@ def rescale(
     check_flags("rescale", final=final)
     ranges = {"times": (times, 1, MOST_FACTOR), "over": (over, 1, MOST_FACTOR)}
     for name, (value, low, high) in (ranges | {"shift": (shift, 0, 30)}).items():
-        if not (isinstance(value, int) and low <= value <= high):
+        if not (isinstance(value, numbers.Integral) and low <= int(value) <= high):
             raise ChessError(
                 f"rescale: {name} must be a whole number from {low} to {high:,}, not {value!r}"
             )
@@ -63,5 +64,5 @@ def rescale(
     if bits not in (32, 64):
         raise ChessError(f"rescale: bits must be 32 or 64, not {bits!r}")
     usual = "down" if shift else "zero"
-    mark = marker.get()
-    return mark(x, Rescaling(times, over << shift, rounding or usual, bits, final)) if mark else x
+    how = Rescaling(int(times), int(over) << int(shift), rounding or usual, bits, final)
+    return mark(x, how) if (mark := marker.get()) else x
