@@ -386,7 +386,8 @@ def test_every_function_of_the_standard_is_tested():
 
 def assert_accepts_the_same_calls(mine, theirs):
     mine, theirs = (list(inspect.signature(f).parameters.values()) for f in (mine, theirs))
-    assert len(mine) == len(theirs)
+    mine, further = mine[: len(theirs)], mine[len(theirs) :]
+    assert all(x.kind == x.KEYWORD_ONLY and x.default is not x.empty for x in further)
     for got, want in zip(mine, theirs, strict=True):
         assert got.kind == want.kind
         if want.kind not in (want.POSITIONAL_ONLY, want.VAR_POSITIONAL):

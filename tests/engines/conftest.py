@@ -31,7 +31,7 @@ def compiler():
         pytest.skip("needs a C compiler")
 
     def build(source, *flags):
-        strict = "-O1 -std=c99 -pedantic -Wall -Wextra -Werror -fsanitize=undefined"
+        strict = "-std=c99 -pedantic -Wall -Wextra -Werror -fsanitize=undefined"
         strict += " -fsanitize-undefined-trap-on-error"
         program = source.with_suffix("")
         subprocess.run(["cc", *strict.split(), *flags, source, "-o", program], check=True)

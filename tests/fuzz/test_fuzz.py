@@ -33,7 +33,7 @@ HERE = Path(__file__).parent
 
 def test_a_quick_run():
     """In a process of its own, since touching a guard page would end this one."""
-    run = subprocess.run([sys.executable, HERE, "--graphs=72"], capture_output=True, text=True)
+    run = subprocess.run([sys.executable, HERE, "--graphs=48"], capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
 
 

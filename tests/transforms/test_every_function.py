@@ -115,7 +115,7 @@ CASES = [
     written("linspace", lambda a, b: tw.linspace(a, b, 4), SCALAR, SCALAR),
     *each("take gather", CUBE, IDS, axis=1),
     case("take_along_axis", MATRIX, Operand((2, 4), 0, 3, np.int64)),
-    case("scatter_add", MATRIX, IDS, Operand((4, 3))),
+    *(case(f"scatter_{x}", MATRIX, IDS, Operand((4, 3))) for x in ("add", "max", "min")),
     written("indexing", lambda x: x[::-1, None, 1:, 0], CUBE),
     written("indexing", lambda x, i: x[i, :, i], CUBE, IDS),
     written("assignment", lambda x, y: assigned(x, (1, slice(None, None, -1)), y), MATRIX, ROW),
