@@ -33,6 +33,7 @@ from tensorweld._core.errors import (
     TraceError,
 )
 from tensorweld._functional.arguments import ShapeDtypeStruct
+from tensorweld._functional.branches import checkpoint, cond, switch
 from tensorweld._functional.computing import eval
 from tensorweld._functional.custom import custom_jvp, custom_vjp
 from tensorweld._functional.derivatives import (
@@ -46,6 +47,7 @@ from tensorweld._functional.derivatives import (
     vjp,
 )
 from tensorweld._functional.jit import jit
+from tensorweld._functional.loops import fori_loop, scan, while_loop
 from tensorweld._functional.mapping import vmap
 from tensorweld._functional.optimize import optimize
 from tensorweld._runtime.plan import Plan
@@ -189,6 +191,7 @@ from tensorweld._tensor.sorting import (
     nonzero,
     searchsorted,
     sort,
+    top_k,
     unique_all,
     unique_counts,
     unique_inverse,
@@ -301,8 +304,10 @@ __all__ = [
     "broadcast_to",
     "can_cast",
     "ceil",
+    "checkpoint",
     "clip",
     "concat",
+    "cond",
     "conj",
     "copysign",
     "cos",
@@ -334,6 +339,7 @@ __all__ = [
     "float64",
     "floor",
     "floor_divide",
+    "fori_loop",
     "from_dlpack",
     "full",
     "full_like",
@@ -410,6 +416,7 @@ __all__ = [
     "roll",
     "round",
     "rsqrt",
+    "scan",
     "scatter_add",
     "scatter_max",
     "scatter_min",
@@ -427,6 +434,7 @@ __all__ = [
     "stop_gradient",
     "subtract",
     "sum",
+    "switch",
     "take",
     "take_along_axis",
     "tan",
@@ -434,6 +442,7 @@ __all__ = [
     "tensordot",
     "tile",
     "to_device",
+    "top_k",
     "transpose",
     "tree",
     "tril",
@@ -454,6 +463,7 @@ __all__ = [
     "vjp",
     "vmap",
     "where",
+    "while_loop",
     "zeros",
     "zeros_like",
 ]

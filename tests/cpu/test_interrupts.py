@@ -203,3 +203,12 @@ def test_a_scalar_weight_never_comes_back_as_the_loss(too_late, optimiser, bare)
             float(weights)
     else:
         assert float(weights["scale"]) == expected
+
+
+@pytest.mark.parametrize("step", [lambda x: x * 1, tw.sin], ids=["no kernel", "a kernel"])
+def test_an_endless_loop_stops(step):
+    looped = tw.jit(lambda going, x: tw.while_loop(lambda _: going, step, x))
+    x = np.ones(3, np.float32)
+    with alarm(ctrl_c), pytest.raises(KeyboardInterrupt):
+        looped(True, x)
+    assert looped(False, x).tolist() == [1, 1, 1]

@@ -10,7 +10,7 @@ from tensorweld._backends.gpu.compile import Compilation as GpuCompilation
 from tensorweld._schedule import choices as c
 from tensorweld._schedule.access import indices, range_of
 from tensorweld._schedule.policy.costs import usual
-from tensorweld._stages.normalise import normalise
+from tensorweld._stages.nested import is_nested, prepared
 
 TRIES = 200
 MOST_ELEMENTS = 1 << 22  # of a pack
@@ -20,8 +20,10 @@ def drawn_choices(executable, seed):
     policy, options = Drawer(seed), executable.options
     if options.device == "cpu":
         target = host.processor().target(options.threads or host.usable_cores())
-        return Compilation(normalise(executable.program), target, policy=policy).choices
+        return Compilation(prepared(executable.program), target, policy=policy).choices
     runner = executable.runner
+    if is_nested(executable.program):
+        return None
     return GpuCompilation(runner._program, runner._target, policy=policy).chooser.choices
 
 
@@ -60,6 +62,10 @@ class Drawer:
         able = [n for n, x in buffers if question.can_trim(x, n in copied)]
         staged = self.subset(range(len(question.group.members)))
         return c.Slabs(copied, self.subset(able, 0.8), staged)
+
+    def lines(self, question):
+        sizes = (self.some(1, 2, 7, 100, 5000) for _ in range(3))
+        return c.Lines(*sizes, self.some(0, 1, 2, 5))
 
     def strips(self, question):
         return c.Strips(self.some(None, 2, 3, 8, 100, chance=0.8))

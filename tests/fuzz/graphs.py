@@ -34,6 +34,7 @@ class Pool:
     def __init__(self, seed, large):
         self.random, self.rng = random.Random(seed), np.random.default_rng(seed)
         self.large, self.nodes, self.values = large, [], {}
+        self.moves, self.depth = [], 0  # for growing bodies, and how many are being grown
         self.most_elements = 400_000 if large else 4000
         if large:
             self.sizes = {SYMBOLS[0]: self.choice([self.between(100, 3000), 256, 1024, 0, 1, 517])}

@@ -3,10 +3,11 @@
 import contextlib
 import inspect
 
+from fuzz.control import CONTROL
 from fuzz.graphs import Pool, TooLargeError
 from tensorweld import _ops as ops
 from tensorweld._core import dtypes
-from tensorweld._core.errors import ShapeError
+from tensorweld._core.errors import ShapeError, TraceError
 from tensorweld._core.index import product
 from tensorweld._graph.walk import ordered
 from tensorweld._rewrite.optimise import before_gradient
@@ -323,9 +324,15 @@ PRIMITIVES = [
 
 
 def generate(seed, large=None):
-    """The case for `seed`. One in twelve is large enough to be tiled and shared among threads."""
+    """The case for `seed`. One in twelve is large enough to be tiled and shared among threads.
+
+    One in five may have loops, branches, running totals and sorts.
+    """
     pool = Pool(seed, seed % 12 == 11 if large is None else large)
     moves = PRIMITIVES + LAYERS * (pool.choice([1, 4, 20]) if pool.large else 1)
+    if seed % 5 == 2:
+        moves += CONTROL * (len(moves) // len(CONTROL) // 2)
+    pool.moves = moves
     made, wanted = [], pool.choice([1, 2, 3, 3, 4, 5, 6, 8, 12])
     for _ in range(4 * wanted):
         with contextlib.suppress(TooLargeError, ShapeError):  # such as the maximum of nothing
@@ -339,7 +346,8 @@ def generate(seed, large=None):
     outputs = [made[-1], *(node for node in made if pool.chance(0.12))]
     updated = {}
     if dtypes.is_float(outputs[0].dtype) and pool.chance(0.6 if pool.large else 0.3):
-        outputs, updated = _training_step(pool, outputs)
+        with contextlib.suppress(TraceError):  # a while has no reverse mode
+            outputs, updated = _training_step(pool, outputs)
     return pool.case(outputs, updated)
 
 

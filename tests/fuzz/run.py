@@ -13,6 +13,7 @@ from tensorweld import _ops as ops
 from tensorweld._backends.reference import evaluate
 from tensorweld._core.errors import IndexRangeError, ShapeError
 from tensorweld._graph import walk
+from tensorweld._graph.body import Call
 from tensorweld._graph.text import to_text
 from tensorweld._graph.verify import fault_in_graph
 from tensorweld._runtime.executable import Executable, Options
@@ -50,7 +51,7 @@ def fault_in_case(case, device, seed=0, passes=()):
         with guarded_buffers(device, at_end, separate=seed % 5 != 0):
             if device != "reference" and seed % 7 >= MODEL_SEEDS:
                 choices = drawn_choices(executable, seed)
-                if not executable.runner.adopt(choices.to_json()):
+                if choices and not executable.runner.adopt(choices.to_json()):
                     return "its choices did not give the same schedule again"
             found = [np.asarray(x) for x in executable(arrays, case.sizes)]
     except Exception as error:
@@ -110,6 +111,7 @@ def _smaller_cases(case):
     if case.threads > 1:
         yield replace(case, threads=1)
     inner = [x for x in walk.ordered(case.outputs) if x.inputs and ops.uniform_value(x) is None]
+    inner = [x for x in inner if not isinstance(x.op, Call)]
     if len(case.outputs) > 1:
         yield from (_with_outputs(case, [x], {}) for x in case.outputs)
     else:

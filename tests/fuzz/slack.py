@@ -13,7 +13,11 @@ import numpy as np
 
 from tensorweld import _ops as ops
 from tensorweld._backends.cpu import host
+from tensorweld._control.calls import Branch, Loop
+from tensorweld._control.pruning import pruned
 from tensorweld._core import dtypes
+from tensorweld._core.index import known
+from tensorweld._graph.body import Call, Result
 from tensorweld._graph.node import Type
 from tensorweld._graph.walk import ordered
 
@@ -26,12 +30,53 @@ JUMPY = (ops.Tan, ops.Remainder, ops.FloorDivide, ops.Bitcast, ops.Atan2, ops.Po
 
 def expectations(outputs, inputs, sizes):
     """Each output's reference value and slack."""
-    values, slacks = dict(inputs), {}
+    given = {x: (array, np.zeros(array.shape)) for x, array in inputs.items()}
+    return _expected(pruned(outputs), given, sizes)
+
+
+def _called(op, operands, sizes):
+    """Each result of a call, with its slack."""
+
+    def run(body, given):
+        return _expected(body.outputs, dict(zip(body.arguments, given, strict=False)), sizes)
+
+    if not isinstance(op, Loop):
+        selector, unsure = operands[-1] if isinstance(op, Branch) else (0, 0)
+        return [
+            (x, slack + (np.inf if unsure else 0))
+            for x, slack in run(op.bodies[selector], operands)
+        ]
+    end = op.carries + op.sequences
+    carries, sequences = operands[: op.carries], operands[op.carries : end]
+    stacks = [
+        [np.zeros(x.sized(sizes), y) for y in (x.dtype, float)] for x in op.results[op.carries :]
+    ]
+    while op.length is None and carries[0][0]:
+        carries = run(op.body, [*carries, *operands[end:]])
+    for step in range(known(op.length or 0, sizes))[:: -1 if op.reverse else 1]:
+        rows = [tuple(x[step, ...] for x in pair) for pair in sequences]
+        found = run(op.body, [*carries, *rows, *operands[end:]])
+        carries = found[: op.carries]
+        for stack, pair in zip(stacks, found[op.carries :], strict=True):
+            stack[0][step], stack[1][step] = pair
+    return [*carries, *stacks]
+
+
+def _expected(outputs, given, sizes):
+    values, slacks = ({x: pair[n] for x, pair in given.items()} for n in range(2))
+    results = {}
     with np.errstate(all="ignore"):
-        for node in ordered(outputs):
+        for node in (x for x in ordered(outputs) if x not in given):
+            if isinstance(node.op, Call):
+                results[node] = _called(
+                    node.op, [(values[x], slacks[x]) for x in node.inputs], sizes
+                )
+                continue
+            if isinstance(node.op, Result):
+                values[node], slacks[node] = results[node.inputs[0]][node.op.position]
+                continue
             arrays = [values[x] for x in node.inputs]
-            if node not in values:
-                values[node] = np.asarray(node.op.evaluate(node, arrays, sizes))
+            values[node] = np.asarray(node.op.evaluate(node, arrays, sizes))
             step = _Step(node, values[node], arrays, [slacks[x] for x in node.inputs], sizes)
             slack = np.where(np.isnan(found := step.slack()), np.inf, found)
             slack = np.where(_sums_overflowed_products(node, values), np.inf, slack)
@@ -101,8 +146,12 @@ class _Step:
             inputs = [table, self.arrays[1], rows]
             widest = ops.ScatterMax(op.shared, op.masked).evaluate(self.node, inputs, self.sizes)
             return np.maximum(widest, EITHER_ZERO * (self.value == 0))
+        if self.limits and isinstance(op, ops.Running):
+            return self._running()
         if not self.unsure:
             return 0.0
+        if isinstance(op, ops.Running | ops.Ordering | ops.Search):
+            return np.inf
         if isinstance(op, ops.ScatterExtremum):
             return np.inf
         if isinstance(op, ops.Reduction):
@@ -193,6 +242,17 @@ class _Step:
             carried = np.where(exact, 0, carried)
         slack = np.where(np.isfinite(self.value), own + carried, np.where(carried > 0, np.inf, 0))
         return np.where(4 * (scale + carried) < float(self.limits.max), slack, np.inf)
+
+    def _running(self):
+        """A GPU takes the elements in another order. The CPU's bits have a test of their own."""
+        sizes, count = [_size(x) for x in self.arrays], self.value.shape[self.op.axis]
+        if self.unsure or not all(np.isfinite(x).all() for x in (*self.arrays, self.value)):
+            return np.inf
+        scale = self._on(*sizes)
+        multiplies = not isinstance(self.op, ops.RunningSum)
+        small = multiplies and (scale < float(self.limits.tiny) * 1e10).any()
+        risky = small or 4 * scale.max(initial=0) > float(self.limits.max)
+        return np.inf if risky else 2 * count * float(self.limits.eps) * scale + self._spacing()
 
     def _multiplied(self):
         size, axes = _size(self.arrays[0]), self.op.axes

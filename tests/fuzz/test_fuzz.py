@@ -17,6 +17,7 @@ from fuzz.run import REFUSALS, fault_in_case, fault_in_seed
 from fuzz.slack import expectations, mismatches
 from tensorweld import _ops as ops
 from tensorweld._backends.gpu.compile import Compilation as GpuCompilation
+from tensorweld._control.calls import Branch, Checkpoint, Loop
 from tensorweld._core import dtypes
 from tensorweld._graph.node import Op
 from tensorweld._graph.text import to_text
@@ -26,6 +27,7 @@ from tensorweld._rewrite.rule import rule, some
 from tensorweld._runtime.executable import Executable, Options
 from tensorweld._schedule import choices
 from tensorweld._schedule.target import GpuTarget
+from tensorweld._stages.nested import is_nested
 from tensorweld._stages.normalise import normalise
 
 HERE = Path(__file__).parent
@@ -113,7 +115,8 @@ def test_every_primitive_and_dtype_is_drawn_and_a_seed_gives_one_graph():
     nodes = [node for seed in range(1500) for node in ordered(generate(seed, False).outputs)]
     classes = {op for _, op in inspect.getmembers(ops, inspect.isclass) if issubclass(op, Op)}
     primitives = {op for op in classes if "name" in vars(op)}
-    assert primitives - {type(node.op) for node in nodes} == set()
+    primitives |= {Loop, Branch, Checkpoint}
+    assert primitives - {type(node.op) for node in nodes} == {ops.SortKeys}  # which sorts become
     assert {node.dtype for node in nodes} == set(dtypes.ALL)
     texts = [to_text(dict(enumerate(generate(7).outputs))) for _ in range(2)]
     assert texts[0] == texts[1]
@@ -141,7 +144,8 @@ def test_random_schedules_reach_every_setting_of_every_kind_of_choice():
         with contextlib.suppress(*REFUSALS):
             whole = Executable(list(case.inputs), case.outputs, Options("cpu", case.threads))
             found = [drawn_choices(whole, seed)]
-            if any(kind in ("Buckets", "Chunks", "Workgroups") for kind, _ in missing):
+            on_gpu = any(kind in ("Buckets", "Chunks", "Workgroups") for kind, _ in missing)
+            if on_gpu and not is_nested(whole.program):
                 made = GpuCompilation(normalise(whole.program), cuda, policy=Drawer(seed))
                 found.append(made.chooser.choices)
             missing -= {x for one in found for y in one.by_site.values() for x in settings_in(y)}

@@ -171,4 +171,16 @@ LEAVES = [
     use(ops.Size(2 * n + 1)),
 ]
 
-EXAMPLES = [*ELEMENTWISE, *VIEWS, *REDUCTIONS, *_indexed(), *LEAVES]
+SEQUENCES = [
+    *(use(op(1), real(2, n)) for op in (ops.RunningSum, ops.RunningProduct)),
+    *(use(op(0), real(4, 3)) for op in (ops.RunningSum, ops.RunningProduct)),
+    use(ops.RunningProduct(0), whole(20)),
+    use(ops.Recurrence(0), real(n, 2), real(n, 2)),
+    use(ops.Recurrence(1), real(2, 4), real(2, 4)),
+    use(ops.Sort(True), real(2, 20)),
+    use(ops.Order(False, 2), whole(3, n)),
+    use(ops.SortKeys(20), whole(2, 20)),
+    use(lambda x, y: ops.Search(True)(ops.Sort(False)(x), y), whole(2, 5), whole(2, 3, 2)),
+]
+
+EXAMPLES = [*SEQUENCES, *ELEMENTWISE, *VIEWS, *REDUCTIONS, *_indexed(), *LEAVES]

@@ -89,6 +89,7 @@ CASES = [
     written("einsum", lambda x: tw.einsum("iji->ji", x), CUBE),
     *each("sort argsort", Operand((2, 5)), descending=True),
     *each("sort argsort", TALL, axis=0),
+    written("top_k", lambda x: tw.top_k(x, 2, axis=0), TALL),
     written("searchsorted", lambda x, y: tw.searchsorted(tw.sort(x), y), ROW, MATRIX),
     *each("asarray flip matrix_transpose transpose tril triu unstack ones_like zeros_like", CUBE),
     written("astype", lambda x: tw.astype(x, tw.float64), MATRIX),

@@ -17,7 +17,7 @@ from tensorweld._files import atomic_path, sweep
 _FORMAT = b"tensorweld code 1\n"
 _MOST_BYTES = 256 << 20
 _TRIM_EVERY = 64  # writes; listing the folder each time would cost more than compiling
-_COMPILER = ("_core", "_graph", "_ops", "_stages", "_schedule", "_loops", "_backends")
+_COMPILER = ("_core", "_graph", "_ops", "_control", "_stages", "_schedule", "_loops", "_backends")
 _writes = itertools.count()
 
 

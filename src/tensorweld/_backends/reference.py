@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from tensorweld._core import overwrites
 from tensorweld._core.dtypes import Array
 from tensorweld._core.index import known
+from tensorweld._graph.body import Body, Call, Result, with_inner
 from tensorweld._graph.node import Node, Sizes
 from tensorweld._graph.program import Kernel, Program, Report, Runner
 from tensorweld._graph.walk import ordered, use_counts
@@ -21,15 +23,25 @@ def evaluate(
     sizes: Sizes,
     seconds: dict[Node, float] | None = None,
 ) -> list[Array]:
-    values, uses = dict(given), use_counts(roots)
+    values: dict[Node, Any] = dict(given)
+    uses = use_counts(roots)
+
+    def apply(body: Body, arrays: Sequence[Array]) -> list[Array]:
+        return evaluate(
+            body.outputs, dict(zip(body.arguments, arrays, strict=True)), sizes, seconds
+        )
+
     with np.errstate(all="ignore"):
         for node in ordered(roots, stop=given):
             if node in given:
                 continue
             start, inputs = time.perf_counter(), [values[x] for x in node.inputs]
-            values[node] = np.asarray(node.op.evaluate(node, inputs, sizes))
-            if seconds is not None:
-                seconds[node] = time.perf_counter() - start
+            if isinstance(node.op, Call):
+                values[node] = node.op.run(inputs, sizes, apply)
+            else:
+                values[node] = np.asarray(node.op.evaluate(node, inputs, sizes))
+                if seconds is not None:
+                    seconds[node] = seconds.get(node, 0) + time.perf_counter() - start
             for x in node.inputs:
                 uses[x] -= 1
                 if not uses[x]:
@@ -40,7 +52,11 @@ def evaluate(
 class _Interpreter(Runner):
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._steps = [node for node in program.nodes if node.inputs]
+        self._steps = [
+            node
+            for node in dict.fromkeys(with_inner(program.nodes))
+            if node.inputs and not isinstance(node.op, Call | Result)
+        ]
 
     def __call__(self, arrays: Sequence[Array], sizes: Sizes) -> list[Array]:
         results = evaluate(self._program.outputs, self._given(arrays), sizes)
@@ -74,7 +90,7 @@ class _Interpreter(Runner):
     def profile(self, arrays: Sequence[Array], sizes: Sizes) -> list[float]:
         seconds: dict[Node, float] = {}
         evaluate(self._program.outputs, self._given(arrays), sizes, seconds)
-        return [seconds[node] for node in self._steps]
+        return [seconds.get(node, 0) for node in self._steps]
 
 
 def compile_program(program: Program, threads: int | None = None, seconds: float = 0) -> Runner:

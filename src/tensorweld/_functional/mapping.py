@@ -12,11 +12,10 @@ from tensorweld._functional import trees
 from tensorweld._functional.boundary import Flat, as_tensor
 from tensorweld._functional.signature import Key, Signature, name_of
 from tensorweld._graph.node import Node, Type
-from tensorweld._graph.walk import dependents, ordered
 from tensorweld._ops import move_axis
 from tensorweld._tensor.tensor import Tensor
 from tensorweld._tensor.tracing import Trace, parameters, refuse_leaked
-from tensorweld._transforms.batch import batch
+from tensorweld._transforms.batch import batch_where_needed
 
 
 def vmap(
@@ -89,14 +88,14 @@ def _stacked(
     outputs: Flat, stacks: dict[Node, Node], size: Dim, out_axes: Any, trace: Trace
 ) -> list[Node]:
     axes = trees.spread(out_axes, outputs.layout, _is_none, f"{trace}: out_axes")
-    varying = dependents(ordered(outputs.nodes), stacks) if None in axes else set()
-    results, batched = [], batch(outputs.nodes, stacks, size)
-    for x, stack, axis, title in zip(outputs.nodes, batched, axes, outputs.titles, strict=True):
+    results, batched = [], batch_where_needed(outputs.nodes, stacks, size)
+    for x, axis, title in zip(batched, axes, outputs.titles, strict=True):
         if axis is not None:
+            stack = x.stacked(size)
             subject = f"{trace}: {title} stacks to {stack.type}, which"
             results.append(move_axis(stack, 0, _checked(axis, stack.rank, subject)))
-        elif x in varying:
+        elif x.mapped:
             raise ShapeError(f"{trace}: {title} differs among the examples, but out_axes is None")
         else:
-            results.append(x)
+            results.append(x.node)
     return results

@@ -11,6 +11,7 @@ from tensorweld._functional import trees
 from tensorweld._functional.boundary import Flat
 from tensorweld._functional.pairing import Leaf, pair
 from tensorweld._graph import walk
+from tensorweld._graph.body import Call
 from tensorweld._graph.node import CLOCK, Node, Type
 from tensorweld._ops import View, data
 from tensorweld._runtime.executable import Executable, Options
@@ -97,7 +98,8 @@ def common_device(devices: Sequence[str | None], subject: str) -> str | None:
 def _with_closures_evaluated(outputs: Sequence[Node], start: int) -> list[Node]:
     """Compute the lazy tensors that the function closed over now, and not on every call."""
     order = walk.ordered(outputs)
-    old = {x for x in order if x.requested < start and x.inputs and not isinstance(x.op, View)}
+    old = {x for x in order if x.requested < start and x.inputs}
+    old = {x for x in old if not isinstance(x.op, View | Call)}
     captured = [x for x in walk.ordered(outputs, stop=old) if x in old]
     arrays = settle([Lazy(x) for x in captured])
     stored = {x: data(array, x.device) for x, array in zip(captured, arrays, strict=True)}

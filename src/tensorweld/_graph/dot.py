@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
 
+from tensorweld._graph.body import bodies_of, type_text
 from tensorweld._graph.node import Node
 from tensorweld._graph.walk import ordered
 
@@ -51,7 +52,7 @@ def _body(outputs: Mapping[str, Node], prefix: str) -> Iterator[str]:
     names: dict[Node, str] = {}
     for node in ordered(outputs.values()):
         names[node] = f"{prefix}{len(names)}"
-        label = _quoted(node.op.caption(), str(node.type), *marks.get(node, ()))
+        label = _quoted(node.op.caption(), type_text(node), *marks.get(node, ()))
         colour = _OUTPUT if node in marks else _OPERATION if node.inputs else _LEAF
         border = ", peripheries=2" if node in marks else ""
         yield f'{names[node]} [label={label}, fillcolor="{colour}"{border}];'
@@ -59,6 +60,12 @@ def _body(outputs: Mapping[str, Node], prefix: str) -> Iterator[str]:
         for position, x in enumerate(node.inputs):
             order = f' [label=" {position}"]' if numbered else ""
             yield f"{names[x]} -> {names[node]}{order};"
+        for number, body in enumerate(bodies_of(node)):
+            inside = f"{names[node]}b{number}n"
+            yield f'subgraph cluster_{inside} {{ label="body {number}"; style=dashed;'
+            yield from _body({str(n): x for n, x in enumerate(body.outputs)}, inside)
+            yield "}"
+            yield f"{inside}{len(body.nodes) - 1} -> {names[node]} [style=dashed];"
 
 
 def _quoted(*lines: str) -> str:

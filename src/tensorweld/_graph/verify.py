@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensorweld._core.errors import TensorweldError
+from tensorweld._graph.body import with_inner
 from tensorweld._graph.node import Node
 from tensorweld._graph.walk import ordered
 
@@ -20,7 +21,7 @@ def fault_in_replacement(old: Node, new: Node) -> str | None:
 
 def fault_in_graph(roots: Sequence[Node]) -> str | None:
     """Infer every type and device again, and see that equal expressions are one node."""
-    for node in ordered(roots):
+    for node in with_inner(ordered(roots)):
         try:
             fresh = Node(node.op, node.inputs)
         except TensorweldError as error:

@@ -10,7 +10,8 @@ Arithmetic opcodes are the machine's own, with none of NumPy's special cases:
     library                 a scalar call into the C maths library
 
 The rest move data: constant, splat, assemble, extract, shuffle, mask (one bit for each
-lane), load, store, prefetch, get, set.
+lane), load, store, prefetch, get, set. On a CPU, permute shuffles by a vector of positions, and row
+reads a vector from a constant table. leave ends the innermost loop.
 A back end may add opcodes of its own for the code that launches kernels.
 """
 

@@ -26,7 +26,7 @@ from tensorweld._ops.arithmetic import (
     negative,
     subtract,
 )
-from tensorweld._ops.base import Reduction
+from tensorweld._ops.base import Reduction, Sequential
 from tensorweld._ops.broadcasting import (
     Broadcast,
     Sum,
@@ -112,8 +112,10 @@ from tensorweld._ops.leaves import (
     data,
     parameter,
 )
+from tensorweld._ops.ordering import Order, Ordering, Search, Sort, SortKeys
 from tensorweld._ops.pieces import Concat, Pad, Piece, Piecewise, Slice
 from tensorweld._ops.reductions import Contract, Extremum, Max, Min, Prod, contract
+from tensorweld._ops.running import Recurrence, Running, RunningProduct, RunningSum
 from tensorweld._ops.views import Reshape, Transpose, View, move_axis, reshape, transpose
 from tensorweld._ops.windows import Fold, Windows
 
@@ -172,6 +174,8 @@ __all__ = [
     "Not",
     "NotEqual",
     "Or",
+    "Order",
+    "Ordering",
     "Pad",
     "Parameter",
     "Piece",
@@ -179,16 +183,22 @@ __all__ = [
     "Power",
     "Prod",
     "Rectify",
+    "Recurrence",
     "Reduction",
     "Remainder",
     "Reshape",
     "Round",
+    "Running",
+    "RunningProduct",
+    "RunningSum",
     "Scatter",
     "ScatterAdd",
     "ScatterExtremum",
     "ScatterMax",
     "ScatterMin",
     "ScatterSet",
+    "Search",
+    "Sequential",
     "ShiftLeft",
     "ShiftRight",
     "Sigmoid",
@@ -197,6 +207,8 @@ __all__ = [
     "Size",
     "Slice",
     "Smooth",
+    "Sort",
+    "SortKeys",
     "Source",
     "Sqrt",
     "Stepped",

@@ -63,3 +63,8 @@ def check_same_dtype(name: str, inputs: Sequence[Type]) -> None:
 def shifted(axes: Sequence[int]) -> tuple[int, ...]:
     """The same axes, once a mapped axis stands in front."""
     return tuple(axis + 1 for axis in axes)
+
+
+@dataclass(frozen=True)
+class Sequential(Op):
+    """Goes through each line of its operands in an order of its own, and so is never fused."""

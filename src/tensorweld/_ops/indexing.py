@@ -15,7 +15,7 @@ import numpy as np
 from tensorweld._core import dtypes
 from tensorweld._core.dtypes import Array
 from tensorweld._core.errors import DTypeError, IndexRangeError, ShapeError
-from tensorweld._core.index import Dim, known
+from tensorweld._core.index import Dim, known, product
 from tensorweld._graph.node import Node, Op, Requirement, Sizes, Tangents, Type
 from tensorweld._ops.arithmetic import divide, multiply
 from tensorweld._ops.base import Linear, check_same_dtype
@@ -204,6 +204,8 @@ class ScatterSet(Scatter):
     def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Tangents:
         table, ids, rows = node.inputs
         gather, zeros = Gather(self.shared, self.masked), full_like(rows, 0)
+        if ids.type.size == product(table.shape[: self.shared]):  # no two can name one row
+            return self(cotangent, ids, zeros), None, gather(cotangent, ids)
         # Only the row that stayed gets the gradient, so find out which one that was.
         serials = reshape(Iota(ids.type.size, dtypes.int64)(), ids.shape)
         stayed = self(full(table.shape[: self.shared + 1], 0, dtypes.int64), ids, serials)

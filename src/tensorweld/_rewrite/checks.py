@@ -4,13 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tensorweld._graph.body import Call, with_inner
 from tensorweld._graph.node import Node
 from tensorweld._graph.walk import ordered
 from tensorweld._ops import CheckIndex, Concat, Slice, ToDevice, cast, reshape
 
 
 def checks_in(roots: Sequence[Node]) -> list[Node]:
-    return [node for node in ordered(roots) if isinstance(node.op, CheckIndex)]
+    """The checks, and the results of the calls that hold any."""
+    found, checking = [], set()
+    for node in ordered(roots):
+        if isinstance(node.op, Call) and any(
+            isinstance(x.op, CheckIndex) for x in with_inner([node])
+        ):
+            checking.add(node)
+        elif isinstance(node.op, CheckIndex) or (checking and not checking.isdisjoint(node.inputs)):
+            found.append(node)
+    return found
 
 
 def with_checks(roots: Sequence[Node], checks: Sequence[Node]) -> list[Node]:

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from tensorweld import _ops as ops
 from tensorweld._core import dtypes
 from tensorweld._core.index import Dim, bounds, product
+from tensorweld._graph.body import each_body
 from tensorweld._graph.node import Node
 from tensorweld._graph.walk import ordered
 
@@ -24,6 +25,7 @@ _LEAST_SIDE = 32  # of a product whose operands repay their rounding
 
 def narrowed(roots: Sequence[Node], products: bool) -> list[Node]:
     """`products` says whether the device multiplies bfloat16 faster than float32."""
+    roots = each_body(roots, lambda outputs: narrowed(outputs, products))
     graph = _Graph(roots)
     gathers, values = set[Node](), set[Node]()
     for node in (x for x in graph.nodes if x.dtype == dtypes.float32):

@@ -106,8 +106,10 @@ def compiled(
     program: Program, device: str, threads: int | None, fast_math: bool, seconds: float = 0
 ) -> Runner:
     if is_gpu(device):
+        from tensorweld._backends.gpu.nested import NestedRunner
         from tensorweld._backends.gpu.runner import GpuRunner
+        from tensorweld._stages.nested import is_nested
 
-        return GpuRunner(program, gpu(device), fast_math)
+        return (NestedRunner if is_nested(program) else GpuRunner)(program, gpu(device), fast_math)
     module = importlib.import_module(f"tensorweld._backends.{_HOSTS[device]}")
     return module.compile_program(program, threads, seconds)  # type: ignore[no-any-return]

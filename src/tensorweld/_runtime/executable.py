@@ -9,17 +9,20 @@ from typing import Any
 
 import numpy as np
 
+from tensorweld._control.pruning import pruned
 from tensorweld._core.caching import cached_property
 from tensorweld._core.dtypes import Array
 from tensorweld._core.errors import GraphError, InputError
 from tensorweld._core.garbage import collector_paused
 from tensorweld._core.index import known, never_negative
 from tensorweld._core.progress import working
+from tensorweld._graph.body import with_inner
 from tensorweld._graph.node import Node, Sizes
 from tensorweld._graph.program import Bound, Program, Runner
 from tensorweld._graph.walk import ordered
 from tensorweld._ops import Data, Parameter
 from tensorweld._rewrite import precision
+from tensorweld._rewrite.expand import expanded
 from tensorweld._rewrite.optimise import optimise
 from tensorweld._runtime import devices, memory
 from tensorweld._transforms.custom import without_markers
@@ -75,7 +78,9 @@ class Executable:
     ) -> None:
         self.written, self.options = tuple(outputs), options
         self.rules: list[str] = []
-        outputs = without_markers(outputs)
+        outputs = pruned(without_markers(outputs))
+        if options.device != "reference":
+            outputs = expanded(outputs, sequential=not devices.is_gpu(options.device))
         # The oracle runs the graph as written, unless it is asked to show a rule's effect.
         if options.device != "reference" or options.passes or options.fast_math:
             with working("compiling", "rewriting the graph"), collector_paused():
@@ -96,9 +101,9 @@ class Executable:
             tuple((donations or {}).items()),
             expendable=expendable,
         )
-        self._requirements = {
-            requirement
-            for node in ordered([*self.written, *outputs])
+        self._requirements = {  # in order, so that a refusal speaks of the graph as written
+            requirement: None
+            for node in with_inner(ordered([*self.written, *outputs]))
             for requirement in node.op.requirements(*(x.type for x in node.inputs))
             if not never_negative(requirement.margin)
         }

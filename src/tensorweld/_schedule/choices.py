@@ -212,6 +212,16 @@ class Prefetch(Choice):
 
 
 @dataclass(frozen=True)
+class Lines(Choice):
+    """How threads share a running total or a sort."""
+
+    tasks: int = 1
+    least: int = 1  # elements in a task
+    columns: int = 1  # neighbouring lines that a running total goes down together
+    halvings: int = 0  # a sort cuts each line in two so many times, for threads to take the pieces
+
+
+@dataclass(frozen=True)
 class Buckets(Choice):
     """Whether a GPU turns a scatter into a masked sum for each row of the table."""
 

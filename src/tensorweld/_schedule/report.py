@@ -18,10 +18,12 @@ from tensorweld._schedule.steps import (
     Listing,
     Region,
     Rounds,
+    Routine,
     Step,
     regions_of,
 )
 from tensorweld._stages.expression import Apply, Buffer, walk
+from tensorweld._stages.flow import Choose, Repeat
 from tensorweld._stages.stage import Stage
 from tensorweld._stages.text import formula
 
@@ -39,8 +41,7 @@ def describe_launch(
 def describe_steps(
     steps: Sequence[Step], sources: Mapping[Kernel, str], checks: Sequence[Buffer], sizes: Sizes
 ) -> Iterator[program.Kernel]:
-    regions = ((step, region) for step in steps for region in regions_of([step]))
-    for number, (step, region) in enumerate(regions, 1):
+    for number, (step, region, trips, place) in enumerate(_placed(steps, sizes, 1, ""), 1):
         tiling = region.tiling
         # As if one tile and one round held all the rows, and each owner did as much as the first.
         whole: dict[Any, int] = {**sizes, tiling.owning.piece: 0}
@@ -51,12 +52,33 @@ def describe_steps(
         tiles = (
             tiling.owning.pieces * known(tiling.rows, whole) / max(known(tiling.length, whole), 1)
         )
-        dealing = f"region {number}: {_tiling(region, step, whole)}"
+        dealing = f"{place}region {number}: {_tiling(region, step, whole)}"
         for kernel in (*region.setup, *region.body):
             repeats = known(tiling.tasks, whole) if kernel in region.setup else tiles
             text, source = f"{dealing}; {_loops(kernel)}", sources[kernel]
+            repeats = 1 if isinstance(kernel, Routine) else repeats
             found = _kernel(kernel.stage, kernel.origin, text, source, checks, whole, repeats)
+            found = replace(
+                found, operations=found.operations * trips, traffic=found.traffic * trips
+            )
             yield replace(found, _whole=(number, kernel.stage.written)) if _fills(kernel) else found
+
+
+def _placed(
+    steps: Sequence[Step], sizes: Sizes, trips: int, place: str
+) -> Iterator[tuple[Step, Region, int, str]]:
+    """Each region with its step, how often it runs, and within what. A while counts as one trip."""
+    for step in steps:
+        if isinstance(step, Choose):
+            for number, branch in enumerate(step.branches):
+                yield from _placed(branch, sizes, trips, f"{place}branch {number}, ")
+        elif not isinstance(step, Repeat):
+            yield from ((step, region, trips, place) for region in regions_of([step]))
+        elif isinstance(step.limit, Buffer):
+            yield from _placed(step.body, sizes, trips, f"{place}while, ")
+        else:
+            count = known(step.limit, sizes)
+            yield from _placed(step.body, sizes, trips * count, f"{place}{count:,} times, ")
 
 
 def describe_choices(chooser: Chooser, model: Policy | None = None) -> tuple[str, ...]:
@@ -131,6 +153,8 @@ def _tiling(region: Region, step: Step, sizes: Mapping[Any, int]) -> str:
 
 
 def _loops(kernel: Kernel) -> str:
+    if isinstance(kernel, Routine):
+        return "partition" if kernel.level < kernel.levels else "line by line"
     if isinstance(kernel, Listing):
         return "counting sort" if kernel.sorting else "compaction"
     parts = [

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from tensorweld._core.index import LARGEST, Dim, Symbol, Var
+from tensorweld._graph.node import Op
 from tensorweld._stages.expression import Buffer, Load
+from tensorweld._stages.flow import Choose, Point, Repeat, Swap, flattened
 from tensorweld._stages.stage import Stage
 
 LIST_SLACK = 64  # lets prefetches and whole vectors run past a list's end
+# A sorting thread sets aside so many keys, and has so many ranges waiting, each of so many numbers.
+SORT_ROOM, SORT_STACK, RANGE_FIELDS = 256, 112, 5
 
 
 class Local(Symbol):
@@ -133,7 +137,35 @@ class Listing:
         return list(dict.fromkeys([*self.stage.buffers, self.starts, self.lengths, *extra]))
 
 
-Kernel: TypeAlias = Nest | Listing
+@dataclass(frozen=True, eq=False)
+class Routine:
+    """A sequential primitive, whose lines run along the middle of `shape`.
+
+    Its `stage` only tells people what it reads and writes. Of a running total, a row is a strip of
+    `columns` lines. Of a sort it is a piece of a line, which has been halved `level` times, and is
+    halved again if that is below `levels`.
+    """
+
+    stage: Stage
+    op: Op
+    shape: tuple[Dim, Dim, Dim]
+    operands: Sequence[Buffer]
+    rows: Dim = 1  # in the tile at hand
+    columns: int = 1
+    level: int = 0
+    levels: int = 0
+    sites: tuple[str, ...] = ()
+
+    @property
+    def origin(self) -> Stage:
+        return self.stage
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return list(dict.fromkeys(self.operands))
+
+
+Kernel: TypeAlias = Nest | Listing | Routine
 
 
 class Tiling(NamedTuple):
@@ -190,11 +222,11 @@ class Verify:
     buffer: Buffer
 
 
-Step: TypeAlias = Region | Rounds | Verify
+Step: TypeAlias = "Region | Rounds | Verify | Point | Swap | Repeat[Step] | Choose[Step]"
 
 
 def regions_of(steps: Iterable[Step]) -> Iterator[Region]:
-    for step in steps:
+    for step in flattened(steps):
         if isinstance(step, Rounds):
             yield from filter(None, (step.first, *step.regions))
         elif isinstance(step, Region):

@@ -23,9 +23,15 @@ _SMALL_BYTES = 32 << 10  # stay in the first cache, so it costs nothing to store
 
 
 def donate(
-    stages: Sequence[Stage], pairs: Iterable[tuple[Buffer, Buffer]], checks: Sequence[Buffer]
+    stages: Sequence[Stage],
+    pairs: Iterable[tuple[Buffer, Buffer]],
+    checks: Sequence[Buffer],
+    expendable: bool = False,
 ) -> list[Stage]:
-    """`pairs` are (output, input). No input is overwritten before the `checks` are complete."""
+    """`pairs` are (output, input). No input is overwritten before the `checks` are complete.
+
+    Unless they are `expendable`, small ones wait until last, so that a call can still be stopped.
+    """
     followers: dict[Stage, set[Stage]] = {stage: set() for stage in stages}
     for stage, ties in conflicts(stages).items():
         for tie in ties:
@@ -42,7 +48,7 @@ def donate(
         writers = [x for x in users[output] if any(s.buffer is output for s in x.stores)]
         waits = {writer: _readers(writer, output, donated, users[donated]) for writer in writers}
         # Such as a running mean. In place, it would make the whole rest of a step unstoppable.
-        early = _is_small(donated) and not before_sums.isdisjoint(writers)
+        early = not expendable and _is_small(donated) and not before_sums.isdisjoint(writers)
         if not early and _order_after({w: x | checkers for w, x in waits.items()}, followers):
             places[output] = same_offset(donated)
         else:
@@ -58,7 +64,7 @@ def donate(
         if stores := tuple(store for store in stage.stores if not _copies_itself(store)):
             waits_for = tuple(checks) if any(s.buffer in overwritten for s in stores) else ()
             last = not (stage.reductions or overwritten.isdisjoint(stage.written))
-            last = last and all(map(_is_small, stage.buffers))
+            last = last and not expendable and all(map(_is_small, stage.buffers))
             result.append(replace(stage, stores=stores, after=waits_for, last=last))
     return result
 

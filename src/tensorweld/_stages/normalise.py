@@ -11,6 +11,7 @@ from tensorweld import _ops as ops
 from tensorweld._core import dtypes
 from tensorweld._core.caching import cached_property
 from tensorweld._core.index import Dim, Index, Symbol, bounds, known, maximum
+from tensorweld._graph.body import bodies_of
 from tensorweld._graph.node import Node, Sizes
 from tensorweld._graph.program import Program
 from tensorweld._graph.walk import ordered, rebuild
@@ -62,19 +63,22 @@ class NormalProgram(Program):
 
     def fingerprint(self) -> str:
         """Equal for programs that compile to the same code."""
-        numbers = {node: position for position, node in enumerate(self.inputs)}
-        parts: list[object] = [[x.type for x in self.inputs], self.donations, self.expendable]
-        for node in self.nodes:
-            if node not in numbers:
-                numbers[node] = len(self.inputs) + len(numbers)
-                detail = node.op.bits if isinstance(node.op, ops.Constant) else node.op.label()
-                parts.append((detail, node.type, [numbers[x] for x in node.inputs]))
-        parts += [
-            [numbers[x] for x in self.roots],
-            [(x.name, x.high) for x in self.symbols],
-        ]
+        parts: list[object] = [_spelled(self.inputs, self.roots), self.donations, self.expendable]
+        parts.append([(x.name, x.high) for x in self.symbols])
         parts += [(check.span, check.total) for check in self.checks]
         return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def _spelled(inputs: Sequence[Node], roots: Sequence[Node]) -> list[object]:
+    numbers = {node: position for position, node in enumerate(inputs)}
+    parts: list[object] = [[x.type for x in inputs]]
+    for node in ordered(roots):
+        if node not in numbers:
+            numbers[node] = len(inputs) + len(numbers)
+            detail = node.op.bits if isinstance(node.op, ops.Constant) else node.op.label()
+            parts.append((detail, node.type, [numbers[x] for x in node.inputs]))
+            parts += [_spelled(body.arguments, body.outputs) for body in bodies_of(node)]
+    return [*parts, [numbers[x] for x in roots]]
 
 
 def normalise(program: Program) -> NormalProgram:

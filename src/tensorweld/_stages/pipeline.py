@@ -19,7 +19,7 @@ def build_stages(program: NormalProgram) -> Lowered:
     stages = fuse([piece for stage in lowered.stages for piece in split(stage)], dict(pairs))
     if program.donations:
         checks = [] if program.expendable else [buffer for _, buffer in lowered.checks]
-        stages = donate(stages, pairs, checks)
+        stages = donate(stages, pairs, checks, program.expendable)
         for output, given in program.donations:
             outputs[output] = lowered.inputs[given]
     return replace(lowered, stages=stages, outputs=outputs)

@@ -12,6 +12,7 @@ from tensorweld._core.index import Dim, Index, divide, product
 from tensorweld._flags import check_flags
 from tensorweld._graph.node import Node
 from tensorweld._tensor import operators
+from tensorweld._tensor.masks import depends_on_data
 from tensorweld._tensor.operands import (
     Axes,
     Operand,
@@ -26,7 +27,6 @@ from tensorweld._tensor.operands import (
     promoted,
     with_size,
 )
-from tensorweld._tensor.scans import depends_on_data, scan
 from tensorweld._tensor.tensor import Tensor
 
 
@@ -213,9 +213,9 @@ def _repeated_positions(repeats: Operand, size: Dim) -> Node:
     if negative:
         raise ShapeError("repeat: the counts cannot be negative")
     # Each run's end bumps the position of the source for everything after it.
-    ends = scan(ops.add, counts._node, 0)
+    ends = ops.RunningSum(0)(counts._node)
     bumps = ops.ScatterAdd()(ops.full((total + 1,), 0, ends.dtype), ends, ops.full_like(ends, 1))
-    return scan(ops.add, ops.Slice(0, 0, total)(bumps), 0)
+    return ops.RunningSum(0)(ops.Slice(0, 0, total)(bumps))
 
 
 _MODES = ("constant", "edge", "reflect", "symmetric", "wrap")

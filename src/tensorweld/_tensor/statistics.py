@@ -10,7 +10,7 @@ from tensorweld._core import dtypes
 from tensorweld._core.errors import ShapeError
 from tensorweld._core.index import Dim, bounds, product
 from tensorweld._flags import check_flags
-from tensorweld._graph.node import Node, Op
+from tensorweld._graph.node import Node
 from tensorweld._tensor import operators
 from tensorweld._tensor.elementwise import sqrt, where
 from tensorweld._tensor.operands import (
@@ -26,7 +26,6 @@ from tensorweld._tensor.operands import (
     widened,
     with_size,
 )
-from tensorweld._tensor.scans import scan
 from tensorweld._tensor.tensor import Tensor
 
 Reducer = Callable[[Node, tuple[int, ...]], Node]
@@ -203,12 +202,15 @@ def argmin(x: Operand, /, *, axis: int | None = None, keepdims: bool = False) ->
     return _position("argmin", ops.Min, x, axis, keepdims)
 
 
-def _cumulative(name: str, combine: Op, x: Node, axis: int | None, initial: int | None) -> Tensor:
+def _cumulative(
+    name: str, kind: type[ops.Running], x: Node, axis: int | None, initial: int | None
+) -> Tensor:
     x = ops.reshape(x, x.shape or (1,))
     if axis is None and x.rank > 1:
         raise ShapeError(f"{name}: say which axis of {x.type} to run along")
     along = as_axis(name, axis or 0, x.rank)
-    result = ops.cast(scan(combine, widened(x), along), x.dtype)
+    numbers = ops.cast(x, dtypes.int64) if x.dtype == dtypes.bool_ else widened(x)
+    result = ops.cast(kind(along)(numbers), x.dtype)
     if initial is not None:
         first = ops.full(with_size(x.shape, along, 1), initial, x.dtype)
         result = ops.Concat(along)(first, result)
@@ -226,7 +228,7 @@ def cumulative_sum(
     """The running sum, with a 0 in front if `include_initial`."""
     check_flags("cumulative_sum", include_initial=include_initial)
     initial = 0 if include_initial else None
-    return _cumulative("cumulative_sum", ops.add, _summand(x, dtype), axis, initial)
+    return _cumulative("cumulative_sum", ops.RunningSum, _summand(x, dtype), axis, initial)
 
 
 def cumulative_prod(
@@ -240,7 +242,7 @@ def cumulative_prod(
     """The running product, with a 1 in front if `include_initial`."""
     check_flags("cumulative_prod", include_initial=include_initial)
     initial = 1 if include_initial else None
-    return _cumulative("cumulative_prod", ops.multiply, _summand(x, dtype), axis, initial)
+    return _cumulative("cumulative_prod", ops.RunningProduct, _summand(x, dtype), axis, initial)
 
 
 def diff(

@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from tensorweld import _ops as ops
+from tensorweld._backends.cpu.memory import aligned_copy
 from tensorweld._core import dtypes
 from tensorweld._core.errors import DTypeError, IndexRangeError, ShapeError, TraceError
 from tensorweld._core.index import Dim, Index, Shape, bounds, ceiling_divide, product
 from tensorweld._graph.node import Node
 from tensorweld._tensor import operators, tracing
+from tensorweld._tensor.evaluation import value_of
+from tensorweld._tensor.masks import true_positions
 from tensorweld._tensor.operands import Operand, aligned, as_dim, node_of, stored
-from tensorweld._tensor.scans import true_positions
 
 
 def checked_indices(subject: str, ids: Node, size: Dim) -> Node:
@@ -217,6 +219,21 @@ def put(x: Node, key: Any, operand: Operand) -> Node:
     for part in selection.slices:
         new, inside = (_embedded(v, part, x.shape[part.axis]) for v in (new, inside))
     return ops.where(inside, new, x)
+
+
+def is_eager_on_host(x: Node) -> bool:
+    return x.device in (None, "cpu") and not tracing.ACTIVE.get() and not tracing.parameters([x])
+
+
+def put_now(x: Node, key: Any, operand: Operand) -> Node:
+    """`put`, computed at once. Code that is compiled for this does not depend on the positions."""
+    items, value, device = _items(x, key), node_of(operand, x.dtype), x.device
+    if any(isinstance(item, Node) for item in items):
+        result = put(ops.data(value_of(x), device), key, value)
+        return ops.data(value_of(result), result.device)
+    array = aligned_copy(value_of(x), x.dtype)
+    array[tuple(items)] = value_of(value)
+    return ops.data(array, device or value.device)
 
 
 def _scattered(view: Node, selection: _Selection, value: Node) -> Node:

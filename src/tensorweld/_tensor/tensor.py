@@ -24,6 +24,7 @@ API_VERSION = "2024.12"
 _API_VERSIONS = (None, "2021.12", "2022.12", "2023.12", API_VERSION)
 _OPERANDS = (Lazy, int, float, Index, np.ndarray, np.generic, list, tuple)
 _WEAK = (dtypes.float64, dtypes.int64)
+_LAZY_ASSIGNMENTS = 8  # more are taken for a loop, which would be slower to compile than to run
 
 Operator = Callable[["Tensor", Operand], "Tensor"]
 
@@ -85,6 +86,7 @@ class Tensor(Lazy):
 
     __array_priority__ = 1000  # so that `ndarray + tensor` is a tensor
     __hash__ = None  # type: ignore[assignment]
+    _assignments = 0
 
     @property
     def dtype(self) -> DType:
@@ -178,7 +180,11 @@ class Tensor(Lazy):
         return Tensor(subscripts.get(self._node, key))
 
     def __setitem__(self, key: Any, value: Operand, /) -> None:
-        self._node = subscripts.put(self._node, key, value)
+        node = subscripts.put(self._node, key, value)
+        self._assignments += 1
+        if self._assignments > _LAZY_ASSIGNMENTS and subscripts.is_eager_on_host(node):
+            node = subscripts.put_now(self._node, key, value)
+        self._node = node
 
     def __len__(self) -> int:
         if not self.ndim:

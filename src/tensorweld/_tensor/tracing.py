@@ -25,12 +25,12 @@ _LIBRARIES = tuple(
     os.path.dirname(path) + os.sep for path in (os.path.dirname(__file__), np.__file__)
 )
 _ADVICE = {
-    "jit": "Choose between tensors with tw.where, list the argument in static_argnums or "
+    "jit": "Use tw.where, tw.cond or tw.while_loop, list the argument in static_argnums or "
     "static_argnames, or return the tensor and read it outside",
-    "vmap": "Choose between tensors with tw.where, give the argument in_axes=None, or return "
+    "vmap": "Use tw.where, tw.cond or tw.while_loop, give the argument in_axes=None, or return "
     "the tensor and read it outside",
 }
-_GENERAL_ADVICE = "Choose between tensors with tw.where, or return the tensor and read it outside"
+_GENERAL_ADVICE = "Use tw.where, tw.cond or tw.while_loop, or return the tensor and read it outside"
 
 
 class Trace:

@@ -9,10 +9,12 @@ from __future__ import annotations
 
 from tensorweld import _ops as ops
 from tensorweld._builder.inputs import BATCH
+from tensorweld._control.calls import Loop
 from tensorweld._core import dtypes
 from tensorweld._core.dtypes import working_dtype
 from tensorweld._core.errors import GraphError
 from tensorweld._core.index import Dim, product, substitute, variables
+from tensorweld._graph.body import Call, Result, type_text
 from tensorweld._graph.node import Node
 from tensorweld._graph.walk import ordered
 
@@ -26,7 +28,11 @@ def loss_of_share(loss: Node, total: Node) -> Node:
     summed: set[Node] = set()  # the sums over the batch, and what is computed from them
     for node in ordered([loss]):
         result = node.with_inputs([new[x] for x in node.inputs])
-        if not summed.isdisjoint(node.inputs):
+        if isinstance(node.op, Call):
+            _check_call(node, node.op, summed)
+        elif isinstance(node.op, Result):
+            pass
+        elif not summed.isdisjoint(node.inputs):
             if _batch_axes(node) or not _is_affine(node, summed):
                 raise _refusal(node, "uses a total of the whole batch")
             summed.add(node)
@@ -44,6 +50,24 @@ def loss_of_share(loss: Node, total: Node) -> Node:
             result = _scaled_size(total, each)
         new[node] = result
     return _scaled(new[loss], ops.divide(count, total))
+
+
+def _check_call(call: Node, op: Call, summed: set[Node]) -> None:
+    """Inside a loop or a branch, samples may not meet at all."""
+    if not summed.isdisjoint(call.inputs):
+        raise _refusal(call, "uses a total of the whole batch")
+    if isinstance(op, Loop) and op.length is not None and _varies(op.length):
+        raise _refusal(call, "goes through the samples in order")
+    for node in (x for body in op.bodies for x in body.nodes):
+        if isinstance(node.op, Call):
+            _check_call(node, node.op, summed)
+        elif _batch_axes(node):
+            if not _keeps_samples_apart(node):
+                raise _refusal(node, "depends on the order of the samples, or pairs them up")
+        elif any(map(_batch_axes, node.inputs)) or (
+            isinstance(node.op, ops.Size) and _varies(node.op.size)
+        ):
+            raise _refusal(node, "combines or counts samples inside a loop or a branch")
 
 
 def _scaled(x: Node, factor: Node) -> Node:
@@ -82,8 +106,10 @@ def _keeps_samples_apart(node: Node) -> bool:
     op, (axis, *others) = node.op, _batch_axes(node)
     if others or _per_sample(node.shape[axis]) is None or isinstance(op, ops.Iota):
         return False
-    if isinstance(op, ops.Slice | ops.Pad | ops.Concat):
+    if isinstance(op, ops.Slice | ops.Pad | ops.Concat | ops.Running):
         return op.axis != axis
+    if isinstance(op, ops.Ordering | ops.Search):
+        return not _varies(node.inputs[0].shape[-1])
     if isinstance(op, ops.Windows | ops.Fold):
         return axis not in (op.windows if isinstance(op, ops.Fold) else op).axes
     if isinstance(op, ops.Indexed):
@@ -96,6 +122,6 @@ def _keeps_samples_apart(node: Node) -> bool:
 
 def _refusal(node: Node, reason: str) -> GraphError:
     return GraphError(
-        f"this loss cannot be shared among ranks: its {node.op.name} ({node.type}) {reason}. "
+        f"this loss cannot be shared among ranks: its {node.op.name} ({type_text(node)}) {reason}. "
         "Each sample's loss must depend on that sample and the weights alone"
     )

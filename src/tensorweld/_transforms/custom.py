@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from tensorweld._core.dtypes import Array
+from tensorweld._graph.body import rebuild_inside, with_inner
 from tensorweld._graph.node import Node, Op, Sizes, Type
-from tensorweld._graph.walk import ordered, rebuild
+from tensorweld._graph.walk import ordered
 from tensorweld._ops import all_mapped, parameter
 from tensorweld._transforms.batch import batch
 
@@ -115,6 +116,6 @@ class _Mapped:
 
 def without_markers(roots: Sequence[Node]) -> list[Node]:
     """The same values, once no more derivatives will be taken."""
-    if not any(isinstance(node.op, Custom) for node in ordered(roots)):
+    if not any(isinstance(node.op, Custom) for node in with_inner(ordered(roots))):
         return list(roots)
-    return rebuild(roots, lambda node: node.inputs[0] if isinstance(node.op, Custom) else node)
+    return rebuild_inside(roots, lambda x: x.inputs[0] if isinstance(x.op, Custom) else x)

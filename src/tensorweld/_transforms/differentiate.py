@@ -7,19 +7,24 @@ the two happen to be equal.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 
+from tensorweld._control.pruning import Results
 from tensorweld._core.dtypes import is_float
 from tensorweld._core.errors import GraphError, TraceError
+from tensorweld._graph.body import Call, Result
 from tensorweld._graph.node import Node, Tangents
 from tensorweld._graph.walk import dependents, ordered
 from tensorweld._ops import add, full_like, parameter
+from tensorweld._transforms.call_derivatives import Forwards, call_shares, call_tangents
 from tensorweld._transforms.custom import Custom, Pullback
+from tensorweld._transforms.residuals import separated
 
 
 def jvp(outputs: Sequence[Node], seeds: Mapping[Node, Node]) -> list[Node | None]:
     """The tangent of each output, given those of some nodes. None is zero."""
-    tangents = linearise(outputs, seeds)
+    tangents = linearise(outputs, seeds, jvp)
     new = {seed: seed for seed in seeds.values()}
     for node in ordered((x for x in tangents if x), stop=set(new)):
         if node not in new:
@@ -28,13 +33,22 @@ def jvp(outputs: Sequence[Node], seeds: Mapping[Node, Node]) -> list[Node | None
     return [x and new[x] for x in tangents]
 
 
-def linearise(outputs: Sequence[Node], seeds: Mapping[Node, Node]) -> list[Node | None]:
+def linearise(
+    outputs: Sequence[Node], seeds: Mapping[Node, Node], in_bodies: Forwards | None = None
+) -> list[Node | None]:
     """Like `jvp`, but only fit for `transpose`: a custom VJP is left as a `Pullback`."""
     tangents: dict[Node, Node | None] = dict(seeds)
+    results: dict[Node, Results] = {}
     calls: dict[Hashable, Tangents] = {}  # a custom rule runs once for all its function's results
     for node in ordered(outputs, stop=seeds):
         op, incoming = node.op, [tangents.get(x) for x in node.inputs]
-        if node in seeds or not is_float(node.dtype) or not any(incoming):
+        if node in seeds:
+            continue
+        if isinstance(op, Call) and any(incoming):
+            results[node] = call_tangents(node, incoming, in_bodies or linearise)
+        elif isinstance(op, Result):
+            tangents[node] = results.get(node.inputs[0], {}).get(op.position)
+        if not is_float(node.dtype) or not any(incoming):
             continue
         if not isinstance(op, Custom):
             tangents[node] = op.jvp(node, incoming)
@@ -54,6 +68,11 @@ def transpose(outputs: Tangents, cotangents: Tangents, inputs: Sequence[Node]) -
     """Run backwards the linear function from `inputs` to `outputs`."""
     ends = set(inputs)
     order = ordered((output for output in outputs if output), stop=ends)
+    if any(isinstance(node.op, Call) for node in order):
+        apart = separated([output for output in outputs if output], ends)
+        order, rest = ordered(apart, stop=ends), iter(apart)
+        outputs = [output and next(rest) for output in outputs]
+    results: dict[Node, dict[int, Node]] = defaultdict(dict)
     linear = dependents(order, inputs)
     siblings = _pullbacks(order)
     sums: dict[Node, Node] = {}
@@ -68,9 +87,16 @@ def transpose(outputs: Tangents, cotangents: Tangents, inputs: Sequence[Node]) -
         op = node.op
         if node in ends or node not in linear:
             continue
-        if not is_float(node.dtype):
+        if isinstance(op, Call):
+            if node in results:
+                for x, share in call_shares(node, results[node], linear.__contains__, transpose):
+                    give([x], [share])
+        elif not is_float(node.dtype):
             raise GraphError(f"{op.name} is not linear, so it cannot be part of a tangent")
-        if not isinstance(op, Pullback):
+        elif isinstance(op, Result):
+            if node in sums:
+                results[node.inputs[0]][op.position] = sums[node]
+        elif not isinstance(op, Pullback):
             if node in sums:
                 give(
                     node.inputs, op.transpose(node, sums[node], [x in linear for x in node.inputs])

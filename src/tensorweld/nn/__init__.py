@@ -33,6 +33,7 @@ from tensorweld.nn._pointwise_losses import (
     sigmoid_cross_entropy,
     squared_error,
 )
+from tensorweld.nn._recurrent import GRU, LSTM
 from tensorweld.nn._resampling import (
     AvgPool1d,
     AvgPool2d,
@@ -51,6 +52,8 @@ from tensorweld.nn._smooth import elu, gelu, leaky_relu, log_sigmoid, silu, soft
 from tensorweld.nn._storage import load, load_tensors, named_tensors, save, with_tensors
 
 __all__ = [
+    "GRU",
+    "LSTM",
     "AvgPool1d",
     "AvgPool2d",
     "BatchNorm",

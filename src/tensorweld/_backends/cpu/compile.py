@@ -8,15 +8,14 @@ from tensorweld._backends.cpu.driver import Driver
 from tensorweld._backends.cpu.host import Processor
 from tensorweld._graph.node import Sizes
 from tensorweld._graph.program import Report
-from tensorweld._schedule.apply.cpu.scheduler import schedule
+from tensorweld._schedule.apply.cpu.nesting import schedule_program
 from tensorweld._schedule.choices import Choices
 from tensorweld._schedule.chooser import Chooser, Policy
-from tensorweld._schedule.memory import moments_of, plan_memory
+from tensorweld._schedule.memory import plan_steps
 from tensorweld._schedule.policy.cpu.model import model
 from tensorweld._schedule.report import describe_choices, describe_steps
 from tensorweld._schedule.target import CpuTarget
 from tensorweld._stages.normalise import NormalProgram
-from tensorweld._stages.pipeline import build_stages
 
 
 class Compilation:
@@ -31,15 +30,14 @@ class Compilation:
         share_memory: bool = True,
     ) -> None:
         self.program, self.target = program, target
-        self._lowered = build_stages(program)
-        self._checks = [buffer for _, buffer in self._lowered.checks]
         self.chooser = Chooser(target, policy or model(target), given)
-        self.steps = schedule(self._lowered.stages, self._checks, target.threads, self.chooser)
+        self._scheduled = scheduled = schedule_program(program, target.threads, self.chooser)
+        self.steps, self._checks = scheduled.steps, [buffer for _, buffer in scheduled.checks]
         self.choices = replace(self.chooser.choices, searched=bool(given and given.searched))
-        self.memory = plan_memory(moments_of(self.steps), share=share_memory)
+        self.memory = plan_steps(self.steps, scheduled.homes, share_memory)
 
     def driver(self, processor: Processor, timed: bool = False) -> Driver:
-        return Driver(self.program, self._lowered, self.steps, self.memory, processor, timed)
+        return Driver(self.program, self._scheduled, self.memory, processor, timed)
 
     def report(self, processor: Processor, sizes: Sizes) -> Report:
         driver = self.driver(processor)

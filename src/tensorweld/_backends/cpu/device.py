@@ -5,10 +5,10 @@ from __future__ import annotations
 from tensorweld._backends.cpu import host
 from tensorweld._backends.cpu.tuning import TunableRunner
 from tensorweld._graph.program import Program, Runner
-from tensorweld._stages.normalise import normalise
+from tensorweld._stages.nested import prepared
 
 
 def compile_program(program: Program, threads: int | None = None, seconds: float = 0) -> Runner:
     """`seconds` are those that a search for its schedule may take."""
     target = host.processor().target(threads or host.usable_cores())
-    return TunableRunner(normalise(program), target, seconds)
+    return TunableRunner(prepared(program), target, seconds)

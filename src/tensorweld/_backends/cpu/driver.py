@@ -17,6 +17,7 @@ from tensorweld._backends.cpu.render import Module, Word, render
 from tensorweld._backends.cpu.walkers import WORD, Pointer, Walkers
 from tensorweld._core.index import Dim, bounds
 from tensorweld._loops.ir import Function
+from tensorweld._schedule.apply.cpu.nesting import Scheduled
 from tensorweld._schedule.memory import Memory
 from tensorweld._schedule.steps import (
     Kernel,
@@ -29,7 +30,7 @@ from tensorweld._schedule.steps import (
     regions_of,
 )
 from tensorweld._stages.expression import Buffer
-from tensorweld._stages.lower import Lowered
+from tensorweld._stages.flow import Choose, Point, Repeat, Swap
 from tensorweld._stages.normalise import NormalProgram
 
 Record = list[Word]
@@ -44,15 +45,14 @@ class Driver:
     def __init__(
         self,
         program: NormalProgram,
-        lowered: Lowered,
-        steps: Sequence[Step],
+        scheduled: Scheduled,
         memory: Memory,
         processor: Processor,
         timed: bool,
     ) -> None:
         self.module = Module(processor)
-        self._lowered, self._memory = lowered, memory
-        arrays = dict.fromkeys([*lowered.inputs, *lowered.outputs])
+        self._scheduled, self._memory = scheduled, memory
+        steps, arrays = scheduled.steps, scheduled.arrays
         self._arrays = {buffer: n for n, buffer in enumerate(arrays)}
         self._clocks = {x: n for n, x in enumerate([*kernels_of(steps), *regions_of(steps)])}
         counts = len(program.symbols), len(memory.slots), len(self._clocks) * timed
@@ -66,7 +66,7 @@ class Driver:
                 code = code_of(likeness, processor.dot_instructions)
                 distinct[likeness] = self.module.add(code.assembly, f"kernel{len(distinct)}"), code
             self.functions[kernel] = distinct[likeness]
-        records = self._steps(steps, set() if program.expendable else set(lowered.inputs))
+        records = self._steps(steps, set() if program.expendable else set(scheduled.inputs))
         self.module.add_table("steps", [word for record in records for word in record])
         self.module.add(render(self._walkers.run("steps", len(records))), "run", exported=True)
         self._measure(steps)
@@ -82,11 +82,12 @@ class Driver:
         """A call can be stopped until something `precious` is about to be overwritten."""
         records = []
         for step in steps:
-            if not all(precious.isdisjoint(x.stage.written) for x in kernels_of([step])):
+            written = (x for kernel in kernels_of([step]) for x in kernel.stage.written)
+            if precious and not precious.isdisjoint(map(self._home, written)):
                 records.append(_record(self._function(self._walkers.commit), ()))
                 precious = set()
             if isinstance(step, Verify):
-                check = self._lowered.checks[step.number][0]
+                check = self._scheduled.checks[step.number][0]
                 settings = step.buffer.dtype, check.span, check.total
                 name = self._function(self._walkers.verify, *settings)
                 records.append(_record(name, (self._entry(step.buffer), step.number + 1)))
@@ -95,9 +96,29 @@ class Driver:
                 name = self._function(self._walkers.rounds, step.rows, step.length)
                 inner = [self._region(region, step.length) for region in step.regions]
                 records.append(_record(name, (len(inner),), inner))
-            else:
+            elif isinstance(step, Region):
                 records.append(self._region(step, None))
+            else:
+                records.append(self._control(step))
         return records
+
+    def _control(self, step: Point | Swap | Repeat[Step] | Choose[Step]) -> Record:
+        walkers = self._walkers
+        if isinstance(step, Point):
+            name = self._function(walkers.point, self._in_arena(step.base), step.offset)
+            return _record(name, (self._entry(step.pointer), self._entry(step.base)))
+        if isinstance(step, Swap):
+            places = self._entry(step.first), self._entry(step.second)
+            return _record(self._function(walkers.swap), places)
+        if isinstance(step, Choose):
+            name = self._function(walkers.choose, self._in_arena(step.selector))
+            branches = [self._control(Repeat(1, branch)) for branch in step.branches]
+            return _record(name, (self._entry(step.selector),), branches)
+        inner, limit = self._steps(step.body, set()), step.limit
+        if not isinstance(limit, Buffer):
+            return _record(self._function(walkers.repeat, limit, False), (0, len(inner)), inner)
+        name = self._function(walkers.repeat, None, self._in_arena(limit))
+        return _record(name, (self._entry(limit), len(inner)), inner)
 
     def _region(self, region: Region, round_length: Length | None) -> Record:
         tiling, walkers = region.tiling, self._walkers
@@ -111,7 +132,7 @@ class Driver:
         (name, code), used = self.functions[kernel], kernel.buffers
         buffers = [region.shelves.get(used[n], used[n]) for n in code.pointers]
         pointers = tuple(
-            Pointer(x not in self._arrays, x.per_thread, 0 if x is used[n] else _row_bytes(x))
+            Pointer(self._in_arena(x), x.per_thread, 0 if x is used[n] else _row_bytes(x))
             for n, x in zip(code.pointers, buffers, strict=True)
         )
         settings = pointers, code.arguments, region.tiling.owning, round_length
@@ -119,8 +140,15 @@ class Driver:
         fields: list[Word] = [name, clock, *map(self._entry, buffers)]
         return _record(self._function(self._walkers.call, *settings), fields)
 
+    def _home(self, buffer: Buffer) -> Buffer:
+        return self._scheduled.homes.get(buffer, buffer)
+
+    def _in_arena(self, buffer: Buffer) -> bool:
+        return self._home(buffer).role != "external"
+
     def _entry(self, buffer: Buffer) -> int:
         """Where in the frame its array or its slot stands."""
+        buffer = self._home(buffer)
         if buffer in self._arrays:
             return self._layout.array(self._arrays[buffer])
         return self._layout.slot(self._memory.slot_of[buffer])

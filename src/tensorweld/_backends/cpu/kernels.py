@@ -11,7 +11,10 @@ from tensorweld._backends.cpu.render import Assembly, render
 from tensorweld._loops.cpu.dots import Instructions
 from tensorweld._loops.cpu.lists import generate_listing
 from tensorweld._loops.cpu.nests import generate_nest
-from tensorweld._schedule.steps import Kernel, Nest
+from tensorweld._loops.cpu.running import generate_running
+from tensorweld._loops.cpu.sorting import generate_sort
+from tensorweld._ops import SortKeys
+from tensorweld._schedule.steps import Kernel, Nest, Routine
 from tensorweld._stages.canonical import form, form_with
 
 
@@ -31,6 +34,12 @@ class Likeness:
     @staticmethod
     def of(kernel: Kernel) -> Likeness:
         stage = kernel.stage
+        if isinstance(kernel, Routine):
+            links = tuple(map(kernel.buffers.index, kernel.operands))
+            settings = kernel.rows, kernel.columns, kernel.level, kernel.levels
+            return Likeness(
+                (kernel.op, kernel.shape, kernel.operands[0].dtype, links, settings), kernel
+            )
         if not isinstance(kernel, Nest):
             return Likeness((form(stage), kernel.sorting and kernel.sorting.possible), kernel)
         loops = tuple((stage.axes.index(x.axis), x.lanes, x.copies) for x in kernel.loops)
@@ -41,6 +50,11 @@ class Likeness:
 @lru_cache(maxsize=256)  # a search, and a model's several functions, share most of their kernels
 def code_of(likeness: Likeness, dots: Instructions) -> Code:
     kernel = likeness.example
-    function = generate_nest(kernel, dots) if isinstance(kernel, Nest) else generate_listing(kernel)
+    if isinstance(kernel, Routine):
+        function = (generate_sort if isinstance(kernel.op, SortKeys) else generate_running)(kernel)
+    elif isinstance(kernel, Nest):
+        function = generate_nest(kernel, dots)
+    else:
+        function = generate_listing(kernel)
     pointers = tuple(map(kernel.buffers.index, function.buffers))
     return Code(render(function), pointers, tuple(function.arguments))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 import sys
+import zlib
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -137,6 +138,7 @@ class _Renderer:
         self.declarations: dict[str, None] = {}
         self.names: dict[object, str] = {}
         self.lines: list[str] = []
+        self.ends: list[str] = []  # of the loops that are open
         self.count = 0
 
     def text(self) -> str:
@@ -186,7 +188,9 @@ class _Renderer:
         self.names[loop.counter] = counter
         going = self.assign(f"icmp slt i64 {counter}, {self.names[loop.stop]}")
         self.lines += [f"  br i1 {going}, label %{body}, label %{end}", f"{body}:"]
+        self.ends.append(end)
         self.statements(loop.body)
+        self.ends.pop()
         self.lines += [
             f"  br label %{latch}",
             f"{latch}:",
@@ -299,6 +303,29 @@ class _Renderer:
     def value_shuffle(self, result: Register, positions: tuple[int, ...], *pair: Register) -> str:
         mask = f"<{result.lanes} x i32> <{', '.join(f'i32 {n}' for n in positions)}>"
         return self.assign(f"shufflevector {self.typed(*pair)}, {mask}")
+
+    def value_permute(self, result: Register, _: None, x: Register, order: Register) -> str:
+        """LLVM makes one instruction of this where there is one."""
+        vector, name = _type(result.dtype, result.lanes), "poison"
+        for n in range(result.lanes):
+            position = self.assign(f"extractelement {self.typed(order)}, i32 {n}")
+            element = self.assign(f"extractelement {self.typed(x)}, i32 {position}")
+            name = self.assign(
+                f"insertelement {vector} {name}, {_element(x.dtype)} {element}, i32 {n}"
+            )
+        return name
+
+    def value_row(self, result: Register, table: bytes, number: Register) -> str:
+        name, vector = f"@table{zlib.crc32(table)}", _type(result.dtype, result.lanes)
+        text = "\\" + table.hex("\\")
+        self.declarations[f'{name} = internal constant [{len(table)} x i8] c"{text}", align 64'] = (
+            None
+        )
+        address = self.assign(f"getelementptr {vector}, ptr {name}, {self.typed(number)}")
+        return self.assign(f"load {vector}, ptr {address}")
+
+    def effect_leave(self, _: None) -> str:
+        return f"br label %{self.ends[-1]}\n{self.fresh('unreached')}:"
 
     def value_mask(self, result: Register, _: None, x: Register) -> str:
         bits = self.assign(f"bitcast {self.typed(x)} to i{x.lanes}")

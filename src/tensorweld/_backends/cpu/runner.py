@@ -111,7 +111,8 @@ class CpuRunner:
         sites = [site for site, x in choices.by_site.items() if isinstance(x, Columns) and x.tables]
         if not sites:
             return self
-        return CpuRunner(self.program, self.target, Choices(choices.target, {sites[0]: Columns()}))
+        given = Choices(choices.target, dict.fromkeys(sites, Columns()))
+        return CpuRunner(self.program, self.target, given)
 
     @cached_property
     def _clocked(self) -> CpuRunner:

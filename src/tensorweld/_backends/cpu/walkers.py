@@ -6,6 +6,10 @@ Each takes the frame and a record, whose fields follow its function and its leng
     rounds      how many regions follow
     launch      its clock, and how many calls follow: for each task, and then for each tile
     call        a kernel, its clock, and each buffer's entry in the frame
+    point       the entries of a pointer, and of the buffer into which it is to point
+    swap        the entries of two pointers
+    repeat      the entry of its condition if it has one, and how many steps follow
+    choose      the entry of its selector; a `repeat` of one trip follows for each branch
 
 A step's function returns 0 to go on.
 """
@@ -18,8 +22,8 @@ from typing import NamedTuple
 
 from tensorweld._backends.cpu import frame as entries
 from tensorweld._backends.cpu.memory import DATA_FIELD
-from tensorweld._core.dtypes import DType, int64, uint64
-from tensorweld._core.index import Dim, Symbol, ceiling_divide, terms_of
+from tensorweld._core.dtypes import DType, int32, int64, uint8, uint64
+from tensorweld._core.index import LARGEST, Dim, Symbol, ceiling_divide, terms_of
 from tensorweld._loops.cpu.values import VectorEmitter
 from tensorweld._loops.emitter import least
 from tensorweld._loops.ir import Builder, Function, Register
@@ -38,6 +42,7 @@ from tensorweld._schedule.steps import (
 from tensorweld._stages.expression import Buffer
 
 WORD = 8
+_QUIET_TRIPS = 1024  # after so many a loop heeds signals, in case its body has no kernel that would
 _FRAME = Buffer("frame", int64, (), "external")
 _PLACES = ("task", "thread", "piece", "class", "start", "length")  # what a task tells its calls
 
@@ -75,6 +80,9 @@ class _Body:
     def in_arena(self, place: Register) -> Register:
         arena = self.entry(self.walkers.layout.array(self.walkers.array_count))
         return (arena + 63 & -64) + self.entry(place)
+
+    def address(self, place: Register, in_arena: bool) -> Register:
+        return self.in_arena(place) if in_arena else self.entry(place)
 
     def call(self, function: Register, *arguments: Register) -> Register:
         return self.builder.emit("call", int64, 1, self.here, *arguments, function, detail=1)
@@ -149,6 +157,43 @@ class Walkers(NamedTuple):
             builder.effect("return", body.field(record, 1))
         return builder.function
 
+    def point(self, in_arena: bool, offset: Dim) -> Function:
+        body = _Body(self)
+        record = body.builder.argument("record")
+        address = body.address(body.field(record, 1), in_arena) + body.dim(offset)
+        body.builder.store(_FRAME, body.field(record, 0), address)
+        return body.builder.function
+
+    def swap(self) -> Function:
+        body = _Body(self)
+        places = [body.field(body.builder.argument("record"), n) for n in range(2)]
+        for place, address in zip(places[::-1], [*map(body.entry, places)], strict=True):
+            body.builder.store(_FRAME, place, address)
+        return body.builder.function
+
+    def repeat(self, trips: Dim | None, in_arena: bool) -> Function:
+        body = _Body(self)
+        builder, record = body.builder, body.builder.argument("record")
+        with builder.loop(0, LARGEST if trips is None else body.dim(trips)) as number:
+            if trips is None:
+                flag = builder.emit("peek", uint8, 1, body.address(body.field(record, 0), in_arena))
+                with builder.when(flag.equals(0)):
+                    builder.effect("leave")
+            with builder.when((number + 1 & _QUIET_TRIPS - 1).equals(0)):
+                body.return_unless_zero(body.call(body.entry(entries.HEED), builder.constant(0)))
+            body.walk(record + WORD * 4, body.field(record, 1))
+        return builder.function
+
+    def choose(self, in_arena: bool) -> Function:
+        body = _Body(self)
+        builder, record = body.builder, body.builder.argument("record")
+        selector = builder.emit("peek", int32, 1, body.address(body.field(record, 0), in_arena))
+        cursor = builder.cell(record + WORD * 3)
+        with builder.loop(0, selector):
+            cursor.set(cursor.get() + body.word(cursor.get(), 1))
+        body.walk(cursor.get(), 1)
+        return builder.function
+
     def rounds(self, count: Dim, length: Length) -> Function:
         body = _Body(self)
         builder, record = body.builder, body.builder.argument("record")
@@ -213,7 +258,7 @@ class Walkers(NamedTuple):
         addresses = []
         for number, pointer in enumerate(pointers):
             place = body.field(record, 2 + number)
-            address = body.in_arena(place) if pointer.in_arena else body.entry(place)
+            address = body.address(place, pointer.in_arena)
             if pointer.per_thread:
                 address += body.entry(place + 1) * thread
             if pointer.shelf_row != 0:

@@ -12,15 +12,14 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
-from tensorweld._core import dtypes
 from tensorweld._core.index import Dim, Var, bounds, product, variables
 from tensorweld._loops.cpu.blocks import each_block, runs
 from tensorweld._loops.cpu.dots import Instructions
 from tensorweld._loops.cpu.pairs import in_pairs
 from tensorweld._loops.cpu.sums import Summer
-from tensorweld._loops.cpu.values import Computed, VectorEmitter, lane
+from tensorweld._loops.cpu.values import Computed, VectorEmitter, heed, lane
 from tensorweld._loops.ir import Builder, Cell, Function
-from tensorweld._schedule.steps import FRAME, HEED, THREAD, Nest
+from tensorweld._schedule.steps import Nest
 from tensorweld._stages.expression import TRUE, Load, Rewriter, lookups
 
 _LONG_TERMS = 1 << 19  # take at least ten microseconds, a thousand times as long as asking does
@@ -63,12 +62,8 @@ def _heed_if_long(emitter: VectorEmitter, nest: Nest, depth: int) -> None:
         return
     if any(isinstance(x, Var) for x in variables(terms)):  # nor is a strip
         return
-    builder = emitter.builder
-    with builder.when(emitter.dim(terms) >= _LONG_TERMS):
-        operands = map(builder.argument, (FRAME, THREAD, HEED))
-        stop = builder.emit("call", dtypes.int64, 1, *operands, detail=1)
-        with builder.when(stop.differs(0)):
-            builder.effect("return", stop)
+    with emitter.builder.when(emitter.dim(terms) >= _LONG_TERMS):
+        heed(emitter.builder)
 
 
 def _may_repeat(nest: Nest, lanes: int) -> bool:

@@ -12,6 +12,7 @@ from tensorweld._loops.cpu.dots import Instructions, dot
 from tensorweld._loops.emitter import Emitter
 from tensorweld._loops.ir import Builder, Register
 from tensorweld._schedule.access import SQUARE, is_dense, lane_distances
+from tensorweld._schedule.steps import FRAME, HEED, THREAD
 from tensorweld._schedule.target import CACHE_LINE, DOTS
 from tensorweld._stages.expression import Apply, Buffer, Load, Rewriter, Value, lookups
 from tensorweld._stages.stage import Store, stride
@@ -32,6 +33,14 @@ def lane_in(used: Iterable[Atom]) -> Lane | None:
 def lanes_of(used: Iterable[Atom]) -> int:
     found = lane_in(used)
     return found.high + 1 if found else 1
+
+
+def heed(builder: Builder) -> None:
+    """Return from the kernel if the call is to stop."""
+    operands = map(builder.argument, (FRAME, THREAD, HEED))
+    stop = builder.emit("call", dtypes.int64, 1, *operands, detail=1)
+    with builder.when(stop.differs(0)):
+        builder.effect("return", stop)
 
 
 class Computed(Value):

@@ -6,7 +6,6 @@ It has these further opcodes:
     barrier             waits for the workgroup, and for its stores to workgroup memory
     atomic              combines a value into an element
     watch swap          an atomic load, and a compare-and-swap that says whether it happened
-    leave               ends the innermost loop
     mma                 a warp's 16×8×8 product on tensor cores, added to four cells of each thread
 
 An access whose dtype is not its buffer's counts in words of that dtype.

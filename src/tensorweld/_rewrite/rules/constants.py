@@ -8,6 +8,7 @@ from tensorweld._core import dtypes
 from tensorweld._core.dtypes import Array
 from tensorweld._core.errors import IndexRangeError
 from tensorweld._core.index import Index, Shape, product
+from tensorweld._graph.body import Result
 from tensorweld._graph.node import Node, Op
 from tensorweld._ops import (
     Atan2,
@@ -79,7 +80,9 @@ def _folded(node: Node) -> Node | None:
 
 @rule(of(Op), examples=lambda: [add(some(0, 3), some(0, 3))])
 def empty_result(node: Node) -> Node | None:
-    return full_like(node, 0) if node.inputs and 0 in node.shape else None
+    """The result of a call stays, since it may be all that keeps the call's checks."""
+    is_empty = node.inputs and 0 in node.shape
+    return full_like(node, 0) if is_empty and not isinstance(node.op, Result) else None
 
 
 @rule(

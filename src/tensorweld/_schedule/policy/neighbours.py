@@ -17,6 +17,7 @@ from tensorweld._schedule.apply.cpu.partial_sums import SharingQuestion
 from tensorweld._schedule.apply.cpu.prefetch import PrefetchQuestion
 from tensorweld._schedule.apply.cpu.recompute import RecomputeQuestion
 from tensorweld._schedule.apply.cpu.regions import RowsQuestion
+from tensorweld._schedule.apply.cpu.routines import LinesQuestion
 from tensorweld._schedule.apply.cpu.tiles import TilesQuestion
 from tensorweld._schedule.apply.reshape import SpellingQuestion
 from tensorweld._schedule.choices import (
@@ -24,6 +25,7 @@ from tensorweld._schedule.choices import (
     Choice,
     Columns,
     Dots,
+    Lines,
     Pack,
     Packs,
     Prefetch,
@@ -182,6 +184,13 @@ def _packs(question: PacksQuestion, choice: Packs, target: CpuTarget) -> Iterato
                 yield Packs((*packs, Pack(place, axis, number, loop.block, shared=shared)))
 
 
+def _lines(question: LinesQuestion, choice: Lines, target: CpuTarget) -> Iterator[Lines]:
+    for change in (1, -1):
+        yield replace(choice, halvings=choice.halvings + change)
+    for least in (choice.least * 2, choice.least // 2):
+        yield replace(choice, least=least)
+
+
 _VARIATIONS: dict[type[Choice], Callable[[Any, Any, CpuTarget], Iterator[Choice]]] = {
     Columns: _columns,
     Slabs: _slabs,
@@ -197,4 +206,5 @@ _VARIATIONS: dict[type[Choice], Callable[[Any, Any, CpuTarget], Iterator[Choice]
     Dots: _dots,
     Blocks: _blocks,
     Packs: _packs,
+    Lines: _lines,
 }

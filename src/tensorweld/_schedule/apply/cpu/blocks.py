@@ -22,10 +22,15 @@ class Setting(NamedTuple):
 
     settled: frozenset[Buffer]  # complete before its group begins
     passes: tuple[tuple[Dim, Dim], ...]  # it runs once for each of so many rows, so many at a time
+    steady: frozenset[Buffer] = frozenset()  # the same in all `trips` of the loop around it
+    trips: Dim | None = 1  # None is many
 
     def key(self, stage: Stage) -> Hashable:
         sizes = tuple(spelled(size) for pair in self.passes for size in pair)
-        return tuple(buffer in self.settled for buffer in stage.buffers), sizes
+        key = tuple(buffer in self.settled for buffer in stage.buffers), sizes
+        if not self.steady:
+            return key
+        return key, tuple(x in self.steady for x in stage.buffers), spelled(self.trips or 0)
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,6 +16,7 @@ from tensorweld._schedule.apply.cpu.partial_sums import share_sums
 from tensorweld._schedule.apply.cpu.prefetch import prefetching, prefetching_slabs
 from tensorweld._schedule.apply.cpu.recompute import recompute
 from tensorweld._schedule.apply.cpu.regions import Group, Member, alone, form_groups
+from tensorweld._schedule.apply.cpu.repetition import Repetition
 from tensorweld._schedule.apply.cpu.shelves import Early, listed_beforehand, shelved
 from tensorweld._schedule.apply.cpu.tiles import (
     TilesQuestion,
@@ -46,13 +47,17 @@ from tensorweld._stages.stage import Stage
 
 
 def schedule(
-    stages: Sequence[Stage], checks: Sequence[Buffer], threads: int, chooser: Chooser
+    stages: Sequence[Stage],
+    checks: Sequence[Buffer],
+    threads: int,
+    chooser: Chooser,
+    loop: Repetition | None = None,
 ) -> list[Step]:
     groups = with_slabs(form_groups(stages, by_columns(stages, chooser), chooser), chooser)
     recompute(groups, chooser)
     groups = share_sums(groups, chooser)
     reuse_whole(groups)
-    scheduler = _Scheduler(groups, threads, chooser)
+    scheduler = _Scheduler(groups, threads, chooser, loop)
     steps: list[Step] = []
     last_write = {s.buffer: g for g in groups for stage in g.stages for s in stage.stores}
     verified: dict[Group, list[Step]] = defaultdict(list)
@@ -78,8 +83,10 @@ class _Surroundings:
 class _Scheduler:
     """Schedules groups in the order in which they will run."""
 
-    def __init__(self, groups: Sequence[Group], threads: int, chooser: Chooser) -> None:
-        self.threads, self.chooser = threads, chooser
+    def __init__(
+        self, groups: Sequence[Group], threads: int, chooser: Chooser, loop: Repetition | None
+    ) -> None:
+        self.threads, self.chooser, self.loop = threads, chooser, loop
         self.users = Counter(
             x for group in groups for x in {x for stage in group.stages for x in stage.buffers}
         )
@@ -99,7 +106,11 @@ class _Scheduler:
         for stage, sites in [*((x, ()) for x in group.before), *around.once]:
             (region,) = self._regions(alone(stage, self.chooser), set(stage.buffers), None)
             body = (replace(kernel, sites=sites + kernel.sites) for kernel in region.body)
-            yield replace(region, body=tuple(body))
+            region = replace(region, body=tuple(body))
+            if self.loop and stage not in group.before and self.loop.reads_only_steady(stage):
+                self.loop.beforehand.append(region)
+            else:
+                yield region
         yield from listed_beforehand(around.early)
         yield from main
         for stage in group.stages:
@@ -165,6 +176,8 @@ class _Scheduler:
                 members = in_place(members, short)
         body = self._kernels(members, tiling, around, tiling.owning.pieces if shelving else 1)
         region = Region(tiling, tuple(map(self._plain_nest, group.setup)), tuple(body), sites)
+        if self.loop and around and not around.passes:
+            region = self.loop.without_packs(region)
         return shelved(region) if shelving else [region]
 
     def _kernels(
@@ -206,6 +219,8 @@ class _Scheduler:
             return self._plain_nest(stage), [], []
         settled = frozenset(around.settled.intersection(stage.buffers))
         setting = Setting(settled, (*around.passes, (tiling.rows, tiling.length)))
+        if self.loop:
+            setting = self.loop.within(setting, stage, tiling)
         stage, words = in_words(stage, setting, self.chooser)
         setting = setting._replace(settled=settled.union(x for x in words if not x.per_thread))
         blocks = self.chooser.ask(BlocksQuestion(stage, setting))

@@ -11,6 +11,7 @@ from tensorweld._schedule.policy.cpu import (
     blocking,
     columns,
     dots,
+    lines,
     lists,
     packing,
     recompute,
@@ -35,6 +36,7 @@ _DECIDERS: dict[type[choices.Choice], Callable[[Any, CpuTarget], choices.Choice]
     choices.Spelling: blocking.choose_spelling,
     choices.Dots: dots.choose_dots,
     choices.Blocks: blocking.choose_blocks,
+    choices.Lines: lines.choose_lines,
     choices.Packs: packing.choose_packs,
 }
 

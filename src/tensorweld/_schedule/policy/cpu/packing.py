@@ -23,6 +23,8 @@ _TO_TURN_IN_A_SUM, _TO_TURN_OUTSIDE = 2, 8
 _TO_GATHER_SLABS, _TO_GATHER_VECTORS, _TO_GATHER_ELEMENTS = 8, 24, 128
 _TO_WIDEN = 64  # a float32 copy of half floats saves converting, but is twice as much to read
 _TO_COPY_IN_EACH_THREAD = 32  # by one thread, which saves passing it between caches
+_CACHED_BYTES = 256 << 10  # a larger operand that a step reads once is no quicker in another order
+_USUAL_TRIPS = 32  # of a loop that ends when its data says so
 _ROW_PADDING = 16  # elements; a cache line of float32
 _CROWDING_BYTES = 256  # terms an odd multiple of this apart still spread over a cache's sets
 
@@ -40,12 +42,21 @@ class Reuse:
         passes = self.setting.passes
         return math.prod(ceiling_divide(usual(rows), usual(each)) for rows, each in passes)
 
+    def trips(self, load: Load) -> int:
+        """How many steps of a loop one copy would serve."""
+        sources = (x.buffer for x in walk([load]) if isinstance(x, Load))
+        if not self.setting.steady.issuperset(sources):
+            return 1
+        return _USUAL_TRIPS if self.setting.trips is None else usual(self.setting.trips)
+
     def reads(self, load: Load, total: Reduce | None) -> float:
         """How often each element of a packed copy would be read, in `total` or outside any sum."""
         size = math.prod(usual(range_of(index)) for index in indices(load.offset))
         if size > MOST_GROWTH * usual(load.buffer.size):
             return 0
         reads = iterations([*self.stage.axes, *(total.axes if total else ())])
+        if reads > size or size * load.dtype.itemsize <= _CACHED_BYTES:
+            reads *= self.trips(load)
         return reads * (self.tiles if is_settled(load, self.setting) else 1) / size
 
     def pays_to_turn(self, load: Load, axis: Var, total: Reduce | None) -> bool:
@@ -91,7 +102,7 @@ def _is_shared(load: Load, reads: float, reuse: Reuse, target: CpuTarget) -> boo
     few = 1 < reuse.tiles <= target.threads
     small = target.threads * footprint(load) <= target.second_cache
     own = few and small and reads >= _TO_COPY_IN_EACH_THREAD * reuse.tiles
-    return is_settled(load, reuse.setting) and not own
+    return is_settled(load, reuse.setting) and (not own or reuse.trips(load) > 1)
 
 
 def _layout(
