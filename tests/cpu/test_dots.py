@@ -16,7 +16,7 @@ def dots(request, monkeypatch, tmp_path):
     """An instruction that this processor lacks is spelled out, on the same words."""
     processor = host.processor()
     if request.param:
-        assert processor.dot_instructions is not None  # it is kept from now on
+        assert processor.instructions is not None  # it is kept from now on
         target = host.Processor.target
         monkeypatch.setattr(
             host.Processor, "target", lambda *x: replace(target(*x), dots=request.param)

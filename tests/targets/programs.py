@@ -7,6 +7,7 @@ import numpy as np
 from numerics.accuracy import BINARY, RANGES, arguments, op_of
 from numerics.running import parameters_for
 
+import tensorweld as tw
 from tensorweld import _ops as ops
 from tensorweld._backends.cpu.compile import Compilation
 from tensorweld._backends.cpu.host import Processor
@@ -15,7 +16,8 @@ from tensorweld._core.dtypes import float32, float64
 from tensorweld._core.index import Symbol
 from tensorweld._graph.node import Type
 from tensorweld._runtime.executable import Executable, Options
-from tensorweld._stages.normalise import normalise
+from tensorweld._stages.nested import prepared
+from tensorweld._tensor.tensor import Tensor
 from tensorweld._transforms.differentiate import vjp
 
 PROCESSORS = {
@@ -40,7 +42,7 @@ class Case(NamedTuple):
         return Executable(self.parameters, self.outputs, Options(device), self.donations)
 
     def normal(self):
-        return normalise(self.executable("cpu").program)
+        return prepared(self.executable("cpu").program)
 
     def assembly(self, processor, timed=False):
         compilation = Compilation(self.normal(), processor.target(2))
@@ -149,4 +151,27 @@ def exact_operations():
     return Case(parameters, outputs, arrays, {}, {})
 
 
-CASES = [training_step, matrix_product, narrow_products, functions, exact_operations]
+@cache
+def loops_and_sorts():
+    """Whole numbers, so that every target has the same bits."""
+    generator = np.random.default_rng(3)
+    arrays = [generator.integers(-999, 999, (3, 700)).astype(x) for x in (float32, np.int64)]
+    parameters = parameters_for(arrays)
+    x, y = map(Tensor, parameters)
+
+    def step(total, row):
+        total = tw.cond(row[0] > 0, lambda: tw.cumulative_sum(row), lambda: total - row)
+        return total, tw.while_loop(lambda v: v.max() > 9, lambda v: v - 100, row)
+
+    results = [*tw.scan(step, x[0], x), tw.sort(x), tw.sort(y), tw.top_k(x, 9).indices]
+    return Case(parameters, [result._node for result in results], arrays, {}, {})
+
+
+CASES = [
+    loops_and_sorts,
+    training_step,
+    matrix_product,
+    narrow_products,
+    functions,
+    exact_operations,
+]

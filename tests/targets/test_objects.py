@@ -4,7 +4,15 @@ import re
 
 import pytest
 from targets.objects import object_code, source
-from targets.programs import CASES, PROCESSORS, matrix_product, narrow_products, training_step
+from targets.programs import (
+    CASES,
+    PROCESSORS,
+    exact_operations,
+    functions,
+    matrix_product,
+    narrow_products,
+    training_step,
+)
 
 from tensorweld._backends.cpu import native
 from tensorweld._backends.cpu.host import Processor
@@ -45,7 +53,7 @@ def test_a_program_needs_only_the_c_library(make_case, name, tmp_path):
     defined, needed = symbols(object_code(make_case, name), tmp_path / "program.o")
     assert {"run", "measure"} <= defined
     assert needed <= C_LIBRARY
-    assert bool(needed) == (make_case not in (training_step, matrix_product, narrow_products))
+    assert bool(needed) == (make_case in (functions, exact_operations))
 
 
 @pytest.mark.parametrize("name", PROCESSORS)

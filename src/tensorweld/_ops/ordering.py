@@ -87,9 +87,9 @@ class Sort(Ordering):
 
 @dataclass(frozen=True)
 class SortKeys(Sequential):
-    """What a CPU makes of the others: signed integers, ascending.
+    """What a CPU makes of the others: signed integers, or floats without NaN, ascending.
 
-    Only the first `count` of each line are defined.
+    Only the first `count` of each line are defined, and zeros of either sign may change places.
     """
 
     name = "sort_keys"
@@ -97,8 +97,8 @@ class SortKeys(Sequential):
 
     def infer(self, *inputs: Type) -> Type:
         (x,) = inputs
-        if x.dtype not in (dtypes.int32, dtypes.int64):
-            raise DTypeError(f"{self.name} takes int32 or int64, not {x}")
+        if x.dtype.itemsize < 4 or dtypes.kind(x.dtype) not in "if":
+            raise DTypeError(f"{self.name} takes signed numbers of 32 bits or more, not {x}")
         return x
 
     def evaluate(self, node: Node, inputs: Sequence[Array], sizes: Sizes) -> Array:

@@ -54,6 +54,9 @@ class _Block:
         pairs = reversed(list(zip(outputs, destinations, strict=True)))
         self.wishes = {node: buffer for node, buffer in pairs if buffer in self.owned}
         *parts, last = stretches(outputs, given)
+        for node, buffer in list(self.wishes.items()):
+            while (source := in_place.handed_on(node)) and source not in self.wishes:
+                self.wishes[node := source] = buffer
         self.needed_until: dict[Node, int] = {}  # each stretch and each barrier is a moment
         for number, part in enumerate([*parts, last]):
             self.needed_until |= dict.fromkeys(part.reads, 2 * number)

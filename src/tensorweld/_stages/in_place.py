@@ -10,6 +10,7 @@ from tensorweld._core.index import bounds
 from tensorweld._graph.body import Argument, Call, Result
 from tensorweld._graph.node import Node
 from tensorweld._graph.walk import ordered
+from tensorweld._stages.stretches import unshaped
 
 _SMALL_BYTES = 4 << 10  # a second copy stays in the first cache, and spares the kernels an order
 
@@ -25,6 +26,14 @@ def origin(node: Node) -> Node:
             node = x
         else:
             return node
+
+
+def handed_on(node: Node) -> Node | None:
+    """The operand in whose memory a sort or a call would make `node`."""
+    if isinstance(node.op, Result):
+        source = passed_through(node.inputs[0], node.op.position)
+        return source and unshaped(source)
+    return unshaped(node.inputs[0]) if isinstance(node.op, ops.SortKeys) else None
 
 
 def passed_through(call: Node, position: int) -> Node | None:

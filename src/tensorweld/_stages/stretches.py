@@ -32,8 +32,8 @@ class Stretch:
 
 
 def is_passed_on(node: Node) -> bool:
-    """The rest only point at elements, and may be far larger than what they point into."""
-    kinds = ops.View | ops.Piecewise | ops.Gather | ops.Identity
+    """The rest cost next to nothing, and may be far larger than what they are made from."""
+    kinds = ops.View | ops.Piecewise | ops.Gather | ops.Identity | ops.Bitcast | ops.Comparison
     return bool(node.inputs) and not isinstance(node.op, kinds)
 
 

@@ -63,7 +63,7 @@ class Driver:
         distinct: dict[Likeness, tuple[str, Code]] = {}
         for kernel in kernels_of(steps):
             if (likeness := Likeness.of(kernel)) not in distinct:
-                code = code_of(likeness, processor.dot_instructions)
+                code = code_of(likeness, processor.instructions)
                 distinct[likeness] = self.module.add(code.assembly, f"kernel{len(distinct)}"), code
             self.functions[kernel] = distinct[likeness]
         records = self._steps(steps, set() if program.expendable else set(scheduled.inputs))

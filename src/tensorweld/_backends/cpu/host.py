@@ -64,10 +64,11 @@ class Processor:
                 yield kind
 
     @cached_property
-    def dot_instructions(self) -> Instructions:
+    def instructions(self) -> Instructions:
         target = self.target(1)
         widths = [lanes for lanes in (4, 8, 16) if 4 * lanes <= target.vector_bytes]
-        return frozenset((kind, lanes) for kind in target.dots for lanes in widths)
+        permutes = [("permute", 8)] if "+avx2" in self.features.split(",") else []
+        return frozenset([*((kind, lanes) for kind in target.dots for lanes in widths), *permutes])
 
 
 @cache

@@ -48,12 +48,13 @@ class Likeness:
 
 
 @lru_cache(maxsize=256)  # a search, and a model's several functions, share most of their kernels
-def code_of(likeness: Likeness, dots: Instructions) -> Code:
+def code_of(likeness: Likeness, native: Instructions) -> Code:
     kernel = likeness.example
     if isinstance(kernel, Routine):
-        function = (generate_sort if isinstance(kernel.op, SortKeys) else generate_running)(kernel)
+        sorts = isinstance(kernel.op, SortKeys)
+        function = generate_sort(kernel, native) if sorts else generate_running(kernel)
     elif isinstance(kernel, Nest):
-        function = generate_nest(kernel, dots)
+        function = generate_nest(kernel, native)
     else:
         function = generate_listing(kernel)
     pointers = tuple(map(kernel.buffers.index, function.buffers))

@@ -304,8 +304,9 @@ class _Renderer:
         mask = f"<{result.lanes} x i32> <{', '.join(f'i32 {n}' for n in positions)}>"
         return self.assign(f"shufflevector {self.typed(*pair)}, {mask}")
 
-    def value_permute(self, result: Register, _: None, x: Register, order: Register) -> str:
-        """LLVM makes one instruction of this where there is one."""
+    def value_permute(self, result: Register, is_native: bool, x: Register, order: Register) -> str:
+        if is_native:
+            return self.external("llvm.x86.avx2.permd", result, (x, order))
         vector, name = _type(result.dtype, result.lanes), "poison"
         for n in range(result.lanes):
             position = self.assign(f"extractelement {self.typed(order)}, i32 {n}")

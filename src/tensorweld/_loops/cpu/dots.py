@@ -9,7 +9,8 @@ from tensorweld._core.dtypes import DType
 from tensorweld._loops.ir import Register
 from tensorweld._schedule.target import DOTS
 
-Instructions: TypeAlias = frozenset[tuple[str, int]]  # each a kind of dot product, and its lanes
+# Those that only some processors have: each a kind of dot product or "permute", and its lanes.
+Instructions: TypeAlias = frozenset[tuple[str, int]]
 
 
 def dot(kind: str, total: Register, x: Register, y: Register, native: Instructions) -> Register:

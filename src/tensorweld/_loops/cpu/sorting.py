@@ -1,4 +1,4 @@
-"""Generate a quicksort of signed integers, in place and in vectors.
+"""Generate a quicksort of signed integers, or of floats without NaN, in place and in vectors.
 
 A range knows the bounds of its keys. So equal keys end it at once, and if pivots keep falling
 badly, halving the bounds instead finishes within as many steps as a key has bits.
@@ -14,8 +14,9 @@ import numpy as np
 
 from tensorweld import _ops as ops
 from tensorweld._core import dtypes
-from tensorweld._core.dtypes import int32, int64
+from tensorweld._core.dtypes import DType, int32, int64
 from tensorweld._core.index import LARGEST, bounds
+from tensorweld._loops.cpu.dots import Instructions
 from tensorweld._loops.cpu.sorting_networks import ordered_pair, sorted_vectors
 from tensorweld._loops.cpu.values import VectorEmitter, heed
 from tensorweld._loops.emitter import least
@@ -34,14 +35,14 @@ _FEW_WANTED = 16  # under one such part of a range, the pivot is the least of it
 class _Range(NamedTuple):
     start: Register
     stop: Register
-    low: Register
+    low: Register  # as ranks
     high: Register
     depth: Register
 
 
-def generate_sort(routine: Routine) -> Function:
-    sorter = _Sorter(routine)
-    builder, level = sorter.builder, routine.level
+def generate_sort(routine: Routine, native: Instructions) -> Function:
+    sorter = _Sorter(routine, native)
+    builder, level, dtype = sorter.builder, routine.level, sorter.keys.dtype
     with builder.loop(0, sorter.dim(routine.rows)) as number:
         row = sorter.dim(TILE_START.index) + number
         line, piece = row >> level, (row & (1 << level) - 1) + (1 << level)
@@ -50,7 +51,7 @@ def generate_sort(routine: Routine) -> Function:
         if level:
             own = _load(ranges, heap + piece)
         else:
-            limits = (builder.constant(x) for x in dtypes.extremes(sorter.keys.dtype))
+            limits = (_rank(builder.constant(x, dtype)) for x in dtypes.extremes(dtype))
             own = _Range(start, start + sorter.dim(routine.shape[1]), *limits, builder.constant(0))  # type: ignore[call-arg]
         if level < routine.levels:
             sorter.halve(own, wanted, ranges, heap + piece * 2)
@@ -72,6 +73,25 @@ def _store(buffer: Buffer, number: Register, part: _Range) -> None:
         number.builder.store(buffer, number * RANGE_FIELDS + n, value)
 
 
+def _integers(dtype: DType) -> DType:
+    return int32 if dtype.itemsize == 4 else int64
+
+
+def _rank(key: Register) -> Register:
+    """An int64 in the order of the keys, so that every key has a next one."""
+    if not dtypes.is_float(key.dtype):
+        return key.to(int64)
+    bits, size = (x.bits_as(_integers(key.dtype)) for x in (key, abs(key)))
+    return (bits < 0).choose(-size, size).to(int64)
+
+
+def _key(rank: Register, dtype: DType) -> Register:
+    if not dtypes.is_float(dtype):
+        return rank.to(dtype)
+    size = (rank < 0).choose(-rank, rank).to(_integers(dtype)).bits_as(dtype)
+    return (rank < 0).choose(-size, size)
+
+
 @cache
 def _orders(lanes: int) -> bytes:
     """For each mask, the words of the lanes that are set in it, and then those of the others."""
@@ -82,10 +102,11 @@ def _orders(lanes: int) -> bytes:
 
 
 class _Sorter:
-    def __init__(self, routine: Routine) -> None:
+    def __init__(self, routine: Routine, native: Instructions) -> None:
         assert isinstance(routine.op, ops.SortKeys)
         self.builder, self.count = Builder(), routine.op.count
         self.dim, self.is_partial = VectorEmitter(self.builder).dim, self.count != routine.shape[1]
+        self.permutes = ("permute", _WORDS) in native
         self.keys, self.room, self.stack = routine.operands[:3]
         self.lanes = 4 * _WORDS // self.keys.dtype.itemsize
         self.networked = _NETWORKS[-1] * self.lanes
@@ -126,10 +147,10 @@ class _Sorter:
         with self.builder.when(part.stop - part.start >= _LONG):
             heed(self.builder)
         middle = (part.low & part.high) + ((part.low ^ part.high) >> 1)
-        sampled = least(self._sampled(part, wanted).to(int64), part.high - 1)
+        sampled = least(_rank(self._sampled(part, wanted)), part.high - 1)
         pivot = (part.depth < _PATIENCE).choose(sampled, middle)
         cut, depth = (
-            self._partition(part.start, part.stop, pivot.to(self.keys.dtype)),
+            self._partition(part.start, part.stop, _key(pivot, self.keys.dtype)),
             part.depth + 1,
         )
         lower = _Range(part.start, cut, part.low, pivot, depth)
@@ -200,7 +221,14 @@ class _Sorter:
     def _arranged(self, keys: Register, mask: Register) -> Register:
         pure = self.builder.pure
         order = pure("row", int32, _WORDS, mask, detail=_orders(self.lanes))
-        words = pure("permute", int32, _WORDS, pure("bitcast", int32, _WORDS, keys), order)
+        words = pure(
+            "permute",
+            int32,
+            _WORDS,
+            pure("bitcast", int32, _WORDS, keys),
+            order,
+            detail=self.permutes,
+        )
         return pure("bitcast", keys.dtype, keys.lanes, words)
 
     def finish(self, start: Register, size: Register) -> None:
@@ -228,8 +256,11 @@ class _Sorter:
         builder, lanes, dtype = self.builder, self.lanes, self.keys.dtype
         starts = range(0, count * lanes, lanes)
         places = [least(size - lanes, n) for n in starts]
-        numbers = builder.assemble([builder.constant(n, dtype) for n in range(lanes)])
-        past, padding = (size - lanes).to(dtype), int(dtypes.extremes(dtype)[1])
+        numbers = builder.assemble([builder.constant(n, _integers(dtype)) for n in range(lanes)])
+        past, padding = (
+            (size - lanes).to(_integers(dtype)),
+            builder.constant(dtypes.extremes(dtype)[1], dtype),
+        )
         vectors = [
             (numbers + past < n).choose(padding, builder.load(self.keys, start + place, lanes))
             for n, place in zip(starts, places, strict=True)

@@ -19,10 +19,8 @@ def expanded(roots: Sequence[Node], sequential: bool) -> list[Node]:
 
     def change(node: Node) -> Node:
         op = node.op
-        if not isinstance(op, _KINDS):
+        if not isinstance(op, _KINDS) or 0 in node.shape:  # a rule does away with an empty one
             return node
-        if 0 in node.shape:
-            return ops.full_like(node, 0)
         if isinstance(op, ops.Search):
             return ranking.searched(node.inputs[0], node.inputs[1], op.right)
         if isinstance(op, ops.Running):

@@ -62,12 +62,8 @@ def keys_of(x: Node, descending: bool = False) -> Node:
 
 
 def from_keys(keys: Node, dtype: DType, descending: bool) -> Node:
-    """The reverse, but for the signs of zeros and the bits of NaN."""
+    """The reverse, for integers and bools."""
     keys = ops.Not()(keys) if descending else keys
-    if dtypes.is_float(dtype):
-        keys = ops.cast(keys, dtypes.as_dtype(f"i{dtype.itemsize}"))
-        signed = by(ops.Or(), ops.negative(keys), ~largest(keys.dtype))
-        return ops.Bitcast(dtype)(ops.where(by(ops.less, keys, 0), signed, keys))
     if dtypes.kind(dtype) == "u" and dtype.itemsize >= 4:
         return ops.Bitcast(dtype)(by(ops.Xor(), keys, ~largest(keys.dtype)))
     return ops.cast(keys, dtype)

@@ -18,8 +18,6 @@ _BLOCK = 256  # up to this length, comparing all pairs is no slower than merging
 
 
 def searched(lines: Node, queries: Node, right: bool) -> Node:
-    if lines.shape[-1] == 0:
-        return ops.full(queries.shape, 0, int64)
     length, last, keys = lines.shape[-1], lines.rank - 1, keys_of(queries)
     if bounds(length)[0] == 0:  # so that there is always an element to read
         lines = ops.Pad(last, 0, length + 1)(lines)
