@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from control.programs import OURS, PROGRAMS, REVERSIBLE, arguments, recurrent
+from control.programs import OURS, PROGRAMS, REVERSIBLE, arguments, custom_rules, recurrent
 
 import tensorweld as tw
 from tensorweld.rewrite import rule
@@ -22,10 +22,11 @@ def test_outside_jit(program):
     close(tw.eval(program(OURS, *args)), expected)
 
 
-@pytest.mark.parametrize("program", REVERSIBLE, ids=lambda x: x.__name__)
+# The custom rule is wrong on purpose.
+@pytest.mark.parametrize(
+    "program", [x for x in REVERSIBLE if x is not custom_rules], ids=lambda x: x.__name__
+)
 def test_derivatives_match_differences(program):
-    if program.__name__ == "custom_rules":
-        pytest.skip("its rule is wrong on purpose")
     args = [tw.asarray(x, device="reference") for x in arguments(2, np.float64)]
     tw.testing.check_grads(lambda *x: program(OURS, *x), args, order=2)
 

@@ -14,11 +14,13 @@ from tensorweld._backends.cpu import frame as entries
 from tensorweld._backends.cpu.host import Processor
 from tensorweld._backends.cpu.kernels import Code, Likeness, code_of
 from tensorweld._backends.cpu.render import Module, Word, render
+from tensorweld._backends.cpu.tight import Surroundings, tight_loop
 from tensorweld._backends.cpu.walkers import WORD, Pointer, Walkers
 from tensorweld._core.index import Dim, bounds
 from tensorweld._loops.ir import Function
 from tensorweld._schedule.apply.cpu.nesting import Scheduled
 from tensorweld._schedule.memory import Memory
+from tensorweld._schedule.policy.cpu.loops import is_tight
 from tensorweld._schedule.steps import (
     Kernel,
     Length,
@@ -112,8 +114,16 @@ class Driver:
             return _record(self._function(walkers.swap), places)
         if isinstance(step, Choose):
             name = self._function(walkers.choose, self._in_arena(step.selector))
-            branches = [self._control(Repeat(1, branch)) for branch in step.branches]
+            branches = [self._repeat(Repeat(1, branch)) for branch in step.branches]
             return _record(name, (self._entry(step.selector),), branches)
+        if walkers.timed or not is_tight(step):
+            return self._repeat(step)
+        around = Surroundings(walkers, self.functions, self._scheduled.checks, self._place)
+        name = f"tight{len(self.module.sources)}"
+        return _record(self.module.add(render(tight_loop(step, around)), name), ())
+
+    def _repeat(self, step: Repeat[Step]) -> Record:
+        walkers = self._walkers
         inner, limit = self._steps(step.body, set()), step.limit
         if not isinstance(limit, Buffer):
             return _record(self._function(walkers.repeat, limit, False), (0, len(inner)), inner)
@@ -142,6 +152,9 @@ class Driver:
 
     def _home(self, buffer: Buffer) -> Buffer:
         return self._scheduled.homes.get(buffer, buffer)
+
+    def _place(self, buffer: Buffer) -> tuple[int, bool]:
+        return self._entry(buffer), self._in_arena(buffer)
 
     def _in_arena(self, buffer: Buffer) -> bool:
         return self._home(buffer).role != "external"

@@ -375,14 +375,20 @@ class _Renderer:
     def value_global(self, result: Register, name: str) -> str:
         return self.assign(f"ptrtoint ptr @{name} to i64")
 
-    def effect_call(self, pointers: int, *operands: Register) -> str:
-        """The last operand is what to call, and so many of the first are `pointers`."""
-        *passed, callee = operands
-        texts = [
+    def passed(self, pointers: int, operands: Sequence[Register]) -> str:
+        """So many of the first are `pointers`."""
+        return ", ".join(
             f"ptr {self.pointer(x)}" if n < pointers else self.typed(x)
-            for n, x in enumerate(passed)
-        ]
-        return f"call i64 {self.pointer(callee)}({', '.join(texts)})"
+            for n, x in enumerate(operands)
+        )
+
+    def effect_call(self, pointers: int, *operands: Register) -> str:
+        """The last operand is what to call."""
+        return f"call i64 {self.pointer(operands[-1])}({self.passed(pointers, operands[:-1])})"
+
+    def value_inline(self, result: Register, callee: tuple[str, int], *operands: Register) -> str:
+        name, pointers = callee
+        return self.assign(f"call i64 @{name}({self.passed(pointers, operands)}) alwaysinline")
 
     def value_call(self, result: Register, pointers: int, *operands: Register) -> str:
         return self.assign(self.effect_call(pointers, *operands))

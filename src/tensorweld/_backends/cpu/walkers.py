@@ -55,7 +55,7 @@ class Pointer(NamedTuple):
     shelf_row: Dim  # bytes, or 0 if it is not on a shelf
 
 
-class _Body:
+class Body:
     """One function in the making."""
 
     def __init__(self, walkers: Walkers, round_length: Length | None = None) -> None:
@@ -70,6 +70,9 @@ class _Body:
 
     def entry(self, place: Register | int) -> Register:
         return self.builder.load(_FRAME, place)
+
+    def set_entry(self, place: Register | int, value: Register) -> None:
+        self.builder.store(_FRAME, place, value)
 
     def word(self, address: Register, number: Register | int = 0) -> Register:
         return self.builder.emit("peek", int64, 1, address + WORD * number)
@@ -90,6 +93,16 @@ class _Body:
     def return_unless_zero(self, status: Register) -> None:
         with self.builder.when(status.differs(0)):
             self.builder.effect("return", status)
+
+    def verify(self, furthest: Register, span: Dim, total: Dim, status: Register) -> None:
+        distance = furthest.to(uint64)
+        with self.builder.when((distance >= self.dim(span).to(uint64)) & (self.dim(total) > 0)):
+            self.set_entry(entries.DISTANCE, distance.to(int64))
+            self.builder.effect("return", status)
+
+    def heed_now_and_then(self, trips: Register) -> None:
+        with self.builder.when((trips + 1 & _QUIET_TRIPS - 1).equals(0)):
+            self.return_unless_zero(self.call(self.entry(entries.HEED), self.builder.constant(0)))
 
     def walk(self, first: Register, count: Register | int, *places: Register) -> Register:
         """Run `count` records, and give the address of the next."""
@@ -116,7 +129,7 @@ class Walkers(NamedTuple):
     timed: bool
 
     def run(self, table: str, count: int) -> Function:
-        body = _Body(self)
+        body = Body(self)
         builder, arrays = body.builder, (0, self.array_count + 1)
         with builder.loop(*map(self.layout.array, arrays)) as place:
             builder.store(_FRAME, place, body.word(body.entry(place) + DATA_FIELD))
@@ -129,7 +142,7 @@ class Walkers(NamedTuple):
         self, table: str, runs: Sequence[tuple[Dim, bool, int]], threaded: bool
     ) -> Function:
         """`table` has the slots' numbers in `runs`: their bytes, if per thread, and how many."""
-        body, answers = _Body(self), Buffer("answers", int64, (), "external")
+        body, answers = Body(self), Buffer("answers", int64, (), "external")
         builder, layout = body.builder, self.layout
         for n, value in enumerate([layout.slot_count, int(threaded), layout.clock_count]):
             builder.store(answers, n, builder.constant(value))
@@ -143,49 +156,46 @@ class Walkers(NamedTuple):
         return builder.function
 
     def commit(self) -> Function:
-        body = _Body(self)
+        body = Body(self)
         body.builder.argument("record")
         body.return_unless_zero(body.call(body.entry(entries.COMMIT)))
         return body.builder.function
 
     def verify(self, dtype: DType, span: Dim, total: Dim) -> Function:
-        body = _Body(self)
+        body = Body(self)
         builder, record = body.builder, body.builder.argument("record")
-        distance = builder.emit("peek", dtype, 1, body.in_arena(body.field(record, 0))).to(uint64)
-        with builder.when((distance >= body.dim(span).to(uint64)) & (body.dim(total) > 0)):
-            builder.store(_FRAME, entries.DISTANCE, distance.to(int64))
-            builder.effect("return", body.field(record, 1))
+        furthest = builder.emit("peek", dtype, 1, body.in_arena(body.field(record, 0)))
+        body.verify(furthest, span, total, body.field(record, 1))
         return builder.function
 
     def point(self, in_arena: bool, offset: Dim) -> Function:
-        body = _Body(self)
+        body = Body(self)
         record = body.builder.argument("record")
         address = body.address(body.field(record, 1), in_arena) + body.dim(offset)
         body.builder.store(_FRAME, body.field(record, 0), address)
         return body.builder.function
 
     def swap(self) -> Function:
-        body = _Body(self)
+        body = Body(self)
         places = [body.field(body.builder.argument("record"), n) for n in range(2)]
         for place, address in zip(places[::-1], [*map(body.entry, places)], strict=True):
             body.builder.store(_FRAME, place, address)
         return body.builder.function
 
     def repeat(self, trips: Dim | None, in_arena: bool) -> Function:
-        body = _Body(self)
+        body = Body(self)
         builder, record = body.builder, body.builder.argument("record")
         with builder.loop(0, LARGEST if trips is None else body.dim(trips)) as number:
             if trips is None:
                 flag = builder.emit("peek", uint8, 1, body.address(body.field(record, 0), in_arena))
                 with builder.when(flag.equals(0)):
                     builder.effect("leave")
-            with builder.when((number + 1 & _QUIET_TRIPS - 1).equals(0)):
-                body.return_unless_zero(body.call(body.entry(entries.HEED), builder.constant(0)))
+            body.heed_now_and_then(number)
             body.walk(record + WORD * 4, body.field(record, 1))
         return builder.function
 
     def choose(self, in_arena: bool) -> Function:
-        body = _Body(self)
+        body = Body(self)
         builder, record = body.builder, body.builder.argument("record")
         selector = builder.emit("peek", int32, 1, body.address(body.field(record, 0), in_arena))
         cursor = builder.cell(record + WORD * 3)
@@ -195,7 +205,7 @@ class Walkers(NamedTuple):
         return builder.function
 
     def rounds(self, count: Dim, length: Length) -> Function:
-        body = _Body(self)
+        body = Body(self)
         builder, record = body.builder, body.builder.argument("record")
         rows, rounds = body.dim(count), body.dim(ceiling_divide(count, length.high))
         each = _ceiling(rows, (rounds > 0).choose(rounds, 1))  # a short last one would idle threads
@@ -206,7 +216,7 @@ class Walkers(NamedTuple):
         return builder.function
 
     def launch(self, task: str, claims: Dim, round_length: Length | None) -> Function:
-        body = _Body(self, round_length)
+        body = Body(self, round_length)
         builder, record = body.builder, body.builder.argument("record")
         builder.store(_FRAME, entries.REGION, record)
         function, zero = builder.pure("global", int64, 1, detail=task), builder.constant(0)
@@ -220,7 +230,7 @@ class Walkers(NamedTuple):
         return builder.function
 
     def task(self, tiling: Tiling, round_length: Length | None, has_setup: bool) -> Function:
-        body = _Body(self, round_length)
+        body = Body(self, round_length)
         builder, owning, record = body.builder, tiling.owning, body.entry(entries.REGION)
         claim, thread = builder.argument("claim"), builder.argument("thread")
         task, owner = _divided(claim, owning.owners)
@@ -249,7 +259,7 @@ class Walkers(NamedTuple):
         owning: Owning,
         round_length: Length | None,
     ) -> Function:
-        body = _Body(self, round_length)
+        body = Body(self, round_length)
         builder, record = body.builder, body.builder.argument("record")
         task, thread, piece, row_class, start, length = map(builder.argument, _PLACES)
         known = builder.known
@@ -274,7 +284,7 @@ class Walkers(NamedTuple):
         return builder.function
 
 
-def _first_row(body: _Body, tiling: Tiling, task: Register) -> Register:
+def _first_row(body: Body, tiling: Tiling, task: Register) -> Register:
     chunk, (number, piece) = body.dim(tiling.chunk), _divided(task, len(tiling.cuts))
     cut = body.builder.constant(0)
     for position, place in enumerate(tiling.cuts):
