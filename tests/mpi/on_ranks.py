@@ -89,6 +89,14 @@ def scalar_loss_with_a_mean_a_sum_and_a_penalty(comm):
 
 
 @check
+def a_loop_may_work_on_each_sample(comm):
+    def finish(loss, table):
+        return tw.fori_loop(0, 3, lambda i, x: tw.tanh(tw.sort(x) + table[i, 0]), loss)
+
+    agree(comm, *pair(comm, finish=finish))
+
+
+@check
 def clipping_acts_on_the_whole_gradient(comm):
     agree(comm, *pair(comm, optim.SGD(0.5, clip_norm=0.1, clip_value=0.02)))
 

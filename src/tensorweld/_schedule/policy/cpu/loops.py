@@ -20,7 +20,8 @@ def is_tight(loop: Repeat[Step]) -> bool:
     if not all(map(_is_one_tile, regions)) or not all(isinstance(x, Nest) for x in kernels):
         return False
     stages = [kernel.stage for kernel in kernels]
-    axes = [x for stage in stages for part in (stage, *stage.reductions) for x in part.axes]
+    axes = [axis for stage in stages for axis in stage.axes]
+    axes += [axis for stage in stages for total in stage.reductions for axis in total.axes]
     is_bounded = all(axis.high < _MOST_WORK for axis in axes)  # `work` only guesses a run-time size
     return is_bounded and sum(map(work, stages)) <= _MOST_WORK
 
