@@ -1,5 +1,9 @@
 """What loops and branches promise besides their values."""
 
+import math
+import re
+from functools import reduce
+
 import numpy as np
 import pytest
 from control.programs import OURS, PROGRAMS, REVERSIBLE, arguments, custom_rules, recurrent
@@ -297,3 +301,90 @@ def test_a_long_run_of_assignments_is_computed_as_it_goes():
     with pytest.raises(IndexError):
         x[np.array([40])] = 1
     np.testing.assert_array_equal(x, expected)
+
+
+def test_a_recorded_value_is_computed_with_its_assignment():
+    x, history = tw.ones(2), tw.zeros((30, 2))
+    for i in range(30):
+        x = x * 1.5
+        history[i] = x
+    assert "multiply" not in tw.dot_graph(x)
+    np.testing.assert_allclose(history[:, 0], 1.5 ** np.arange(1, 31))
+
+
+KEYS = {
+    "column": lambda i: (slice(None), i),
+    "fixed row": lambda i: (3, i),
+    "fixed element": lambda i: (i, -2, 1),
+    "part of a row": lambda i: (i, slice(1, None, 2)),
+    "fixed": lambda i: (0, Ellipsis),
+    "apart": lambda i: (i, slice(None), i % 2),
+    "new axis": lambda i: (slice(None), None, np.array([1, 0]) + i, slice(None)),
+    "last": lambda i: (Ellipsis, i, 0),
+}
+
+
+def largest_step(plan):
+    """The most elements that a kernel inside a loop goes through."""
+    inside = [x for x in plan.kernels if " times, " in x.schedule or "while, " in x.schedule]
+    assert all("1 task" in x.schedule for x in inside)
+    heads = (re.findall(r"< (\d+)", x.formula.partition(":")[0]) for x in inside)
+    return max(math.prod(map(int, extents)) for extents in heads)
+
+
+@pytest.mark.parametrize("key", KEYS.values(), ids=KEYS)
+def test_a_step_touches_only_what_its_key_names(key):
+    def put(i, x):
+        x[key(i)] = x[key(i + 1)] * 2 + 1
+        return x
+
+    def read(x):
+        def term(i):
+            return tw.fori_loop(0, 2, lambda _, y: y + tw.sum(x[key(i)] ** 2), 0.0)
+
+        chosen = tw.checkpoint(lambda i: tw.cond(i > 0, term, lambda _: 0.0, i))
+        return tw.fori_loop(0, 5, lambda i, total: total + chosen(i), 0.0)
+
+    x = np.random.default_rng(0).normal(size=(100, 100, 2))
+    changed, slope = x.copy(), np.zeros_like(x)
+    for i in range(5):
+        put(i, changed)
+        slope[key(i)] += 4 * x[key(i)] * (i > 0)
+    filling, reading = tw.jit(lambda x: tw.fori_loop(0, 5, put, x)), tw.jit(tw.grad(read))
+    close((filling(x), reading(x)), (changed, slope))
+    through = tw.jit(tw.grad(lambda x: tw.sum(filling(x) ** 2)))
+    unrolled = tw.grad(lambda x: tw.sum(reduce(lambda y, i: put(i, y), range(5), x) ** 2))
+    close(through(x), tw.jit(unrolled, device="reference")(x))
+    for f in (filling, *([] if key is KEYS["fixed"] else [reading, through])):
+        assert largest_step(f.plan(x)) <= 400
+
+
+def test_a_mapped_while_touches_only_its_rows():
+    def fill(count, x):
+        def put(i, v):
+            v[i] = v[i - 1] + 1
+            return v
+
+        return tw.fori_loop(0, count, put, x)
+
+    mapped, given = tw.jit(tw.vmap(fill)), (np.array([0, 9000, 2]), np.zeros((3, 9000)))
+    assert mapped(*given).sum(axis=1).tolist() == [0, 9000 * 9001 / 2, 3]
+    assert largest_step(mapped.plan(*given)) == 3
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_sizes_need_fit_only_the_code_that_runs(device):
+    def summary(x, least):
+        total = tw.fori_loop(0, x.shape[0], lambda i, c: c + x[i] / x.max(), 0.0)
+        return total, tw.cond(least < x.shape[0], lambda: x[2] + x.min(), lambda: -1.0)
+
+    compiled = tw.jit(summary, device=device, dynamic_axes={0: {0: "n"}})
+    found = [[float(y) for y in compiled(np.full(n, 2.0), 2)] for n in (0, 2, 3)]
+    assert found == [[0, -1], [2, -1], [3, 4]]
+    with pytest.raises(tw.ShapeError, match=r"reaches outside f64\[n\] when n is 2"):
+        compiled(np.ones(2), 0)
+
+
+def test_bounds_that_can_be_computed_are_fixed():
+    doubled = tw.grad(lambda x: tw.fori_loop(0, tw.asarray(2) + 1, lambda _, v: v * 2, x))
+    assert float(doubled(1.0)) == 8

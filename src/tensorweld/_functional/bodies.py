@@ -64,11 +64,10 @@ def fault(kind: type[Exception], message: str, function: Callable[..., Any]) -> 
 def matched(like: Flat, tree: Any, subject: str, function: Callable[..., Any]) -> Flat:
     """`tree`, with its leaves in the order of `like`."""
     try:
-        leaves = trees.matching(like.layout, tree, subject)
-    except InputError as error:
-        raise fault(InputError, str(error), function) from None
-    pairs = zip(leaves, like.titles, strict=True)
-    tensors = [as_tensor(leaf, f"{subject} {title}") for leaf, title in pairs]
+        pairs = zip(trees.matching(like.layout, tree, subject), like.titles, strict=True)
+        tensors = [as_tensor(leaf, f"{subject}: {title}") for leaf, title in pairs]
+    except (DTypeError, InputError) as error:
+        raise fault(type(error), str(error), function) from None
     refuse_leaked(parameters([x._node for x in tensors]))
     return like._replace(nodes=[x._node for x in tensors], weak=[x._weak for x in tensors])
 

@@ -45,6 +45,8 @@ def cond(
 
 def switch(index: Any, branches: Sequence[Function], *operands: Any, operand: Any = _ABSENT) -> Any:
     """`branches[index](*operands)`, as in `cond`. An index past an end means that end."""
+    if callable(branches):
+        raise InputError("switch: branches must be a list of functions, not one function")
     functions = {f"branch {n}": function for n, function in enumerate(branches)}
     x = single(index, "switch: index")._node
     if not dtypes.is_integer(x.dtype):

@@ -28,6 +28,7 @@ from tensorweld._functional.signature import name_of
 from tensorweld._graph import walk
 from tensorweld._graph.node import Node, Type
 from tensorweld._runtime import devices
+from tensorweld._tensor.evaluation import value_of
 from tensorweld._tensor.operands import as_dim, promoted
 from tensorweld._tensor.tensor import Tensor
 from tensorweld._tensor.tracing import Trace
@@ -122,9 +123,12 @@ class _Counted(NamedTuple):
 
 def _fixed(bound: Tensor) -> Dim | None:
     op = bound._node.op
-    if isinstance(op, ops.Data | ops.Constant):
-        return int(op.array)
-    return op.size if isinstance(op, ops.Size) else None
+    if isinstance(op, ops.Size):
+        return op.size
+    for node in walk.ordered([bound._node]):
+        if isinstance(node.op, ops.Parameter | ops.Size) or isinstance(node.type.size, Index):
+            return None
+    return int(value_of(bound._node))
 
 
 def _check_unroll(name: str, unroll: object) -> None:
@@ -193,7 +197,7 @@ def _trace(
         with trace:
             carry, y = step(firsts.tree(own))
             found, ys = (
-                matched(firsts, carry, f"{trace}: the new", blamed),
+                matched(firsts, carry, f"{trace}: what a step gives", blamed),
                 traced(y, "y", str(trace)),
             )
         pairs = list(zip(firsts.nodes, found.nodes, strict=True))
@@ -206,7 +210,10 @@ def _trace(
                 message = (
                     f"{trace}: {title} goes in as {first.type}, but comes out as {update.type}"
                 )
-                raise fault(kind, f"{message}; a carry must keep its shape and dtype", blamed)
+                message += "; a carry must keep its shape and dtype"
+                if kind is DTypeError and update.dtype == dtypes.float64:
+                    message += ". tw.sin and its like make float64 of a Python number; use astype"
+                raise fault(kind, message, blamed)
         if weak == firsts.weak and all(x.type == y.type for x, y in zip(nodes, own, strict=True)):
             break
         firsts = firsts._replace(nodes=nodes, weak=weak)

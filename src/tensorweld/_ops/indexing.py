@@ -208,7 +208,8 @@ class ScatterSet(Scatter):
             return self(cotangent, ids, zeros), None, gather(cotangent, ids)
         # Only the row that stayed gets the gradient, so find out which one that was.
         serials = reshape(Iota(ids.type.size, dtypes.int64)(), ids.shape)
-        stayed = self(full(table.shape[: self.shared + 1], 0, dtypes.int64), ids, serials)
+        blank = full(table.shape[: self.shared + 1], 0, dtypes.int64)
+        stayed = replace(self, alone=True)(blank, ids, serials)
         kept = reshape(
             equal(gather(stayed, ids), serials), ids.shape + (1,) * (rows.rank - ids.rank)
         )

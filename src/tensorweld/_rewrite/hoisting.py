@@ -18,6 +18,7 @@ from tensorweld._core.index import Dim, bounds, never_negative, total
 from tensorweld._graph import walk
 from tensorweld._graph.body import Call
 from tensorweld._graph.node import Node
+from tensorweld._rewrite.requirements import requirements_of
 from tensorweld._transforms.batch import batch
 
 NAME = "leave_loop"
@@ -69,7 +70,7 @@ class _Mover:
         # A loop that does not run must not raise, nor wait for another that never ends.
         runs = loop.length is not None and bounds(loop.length)[0] > 0
         calls = [x for x in order if isinstance(x.op, Call) and (x in self.varying or not runs)]
-        checks = [x for x in order if isinstance(x.op, ops.CheckIndex) and x not in self.varying]
+        checks = [x for x in order if x not in self.varying and _can_raise(x)]
         self.risky = walk.dependents(order, calls if runs else calls + checks)
         self.bound = self.risky | walk.dependents(order, carried)
         return order
@@ -176,6 +177,10 @@ class _Mover:
             return False
         is_safe = all(x in self.varying or x not in self.risky for x in product.inputs)
         return term in self.varying and is_safe and self._fits(*self._kept_for([product]))
+
+
+def _can_raise(node: Node) -> bool:
+    return isinstance(node.op, ops.CheckIndex) or bool(requirements_of([node]))
 
 
 def _beneath(x: Node) -> Node:

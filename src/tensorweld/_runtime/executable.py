@@ -14,9 +14,8 @@ from tensorweld._core.caching import cached_property
 from tensorweld._core.dtypes import Array
 from tensorweld._core.errors import GraphError, InputError
 from tensorweld._core.garbage import collector_paused
-from tensorweld._core.index import known, never_negative
+from tensorweld._core.index import known
 from tensorweld._core.progress import working
-from tensorweld._graph.body import with_inner
 from tensorweld._graph.node import Node, Sizes
 from tensorweld._graph.program import Bound, Program, Runner
 from tensorweld._graph.walk import ordered
@@ -24,6 +23,7 @@ from tensorweld._ops import Data, Parameter
 from tensorweld._rewrite import precision
 from tensorweld._rewrite.expand import expanded
 from tensorweld._rewrite.optimise import optimise
+from tensorweld._rewrite.requirements import guarded, refusal, requirements_of
 from tensorweld._runtime import devices, memory
 from tensorweld._transforms.custom import without_markers
 
@@ -78,7 +78,7 @@ class Executable:
     ) -> None:
         self.written, self.options = tuple(outputs), options
         self.rules: list[str] = []
-        outputs = pruned(without_markers(outputs))
+        outputs = guarded(pruned(without_markers(outputs)))
         if options.device != "reference":
             outputs = expanded(outputs, sequential=not devices.is_gpu(options.device))
         # The oracle runs the graph as written, unless it is asked to show a rule's effect.
@@ -101,12 +101,7 @@ class Executable:
             tuple((donations or {}).items()),
             expendable=expendable,
         )
-        self._requirements = {  # in order, so that a refusal speaks of the graph as written
-            requirement: None
-            for node in with_inner(ordered([*self.written, *outputs]))
-            for requirement in node.op.requirements(*(x.type for x in node.inputs))
-            if not never_negative(requirement.margin)
-        }
+        self._requirements = requirements_of(ordered([*self.written, *outputs]))
 
     @cached_property
     def runner(self) -> Runner:
@@ -140,5 +135,4 @@ class Executable:
     def _require(self, sizes: Sizes) -> None:
         for margin, message, error in self._requirements:
             if known(margin, sizes) < 0:
-                found = ", ".join(f"{symbol} is {size}" for symbol, size in sizes.items())
-                raise error(f"{message} when {found}")
+                raise refusal(message, error, sizes)

@@ -11,12 +11,24 @@ from tensorweld import _ops as ops
 from tensorweld._backends.cpu.memory import aligned_copy
 from tensorweld._core import dtypes
 from tensorweld._core.errors import DTypeError, IndexRangeError, ShapeError, TraceError
-from tensorweld._core.index import Dim, Index, Shape, bounds, ceiling_divide, product
+from tensorweld._core.index import (
+    Dim,
+    Index,
+    Shape,
+    bounds,
+    ceiling_divide,
+    never_negative,
+    product,
+)
 from tensorweld._graph.node import Node
 from tensorweld._tensor import operators, tracing
-from tensorweld._tensor.evaluation import value_of
+from tensorweld._tensor.evaluation import settle, value_of
 from tensorweld._tensor.masks import true_positions
-from tensorweld._tensor.operands import Operand, aligned, as_dim, node_of, stored
+from tensorweld._tensor.operands import Lazy, Operand, aligned, as_dim, node_of, stored
+
+_FEW = 4  # at most one such part of a tensor
+# A longer history is likely to grow with each assignment, and would be compiled again for each.
+_SHORT_VALUE, _SHORT_TABLE = 40, 600
 
 
 def checked_indices(subject: str, ids: Node, size: Dim) -> Node:
@@ -180,13 +192,43 @@ def inverse(order: list[int]) -> list[int]:
 
 
 def get(x: Node, key: Any) -> Node:
-    selection = _select(x, _items(x, key))
+    selection = _select(x, items := _items(x, key))
+    if rows := _as_rows(x, items, selection) if selection.ids else None:
+        return ops.Gather()(*rows)
+    return _picked(x, selection)
+
+
+def _picked(x: Node, selection: _Selection) -> Node:
     view = ops.reshape(_sliced(x, selection), selection.shape)
     if not selection.ids:
         return view
     ids = selection.offsets()
     rows = ops.Gather()(selection.table(view), ids)
     return ops.transpose(rows, placement(ids.rank, selection.place, rows.rank))
+
+
+def _as_rows(x: Node, items: list[Any], selection: _Selection) -> tuple[Node, Node] | None:
+    """Inside a loop, `x` as a table and the rows of it that a key picks, if those are few.
+
+    Slices and transposes around a scatter would make each step copy all of `x` or of its gradient.
+    """
+    is_direct = not selection.slices and selection.order() == sorted(selection.order())
+    if is_direct or not any(trace.repeats for trace in tracing.ACTIVE.get()):
+        return None
+    whole, spare = 0, x.rank - sum(map(_axes_taken, items))
+    for item in reversed(items):
+        if item is not Ellipsis and not (isinstance(item, slice) and item == slice(None)):
+            break
+        whole += spare if item is Ellipsis else 1
+    lead = x.shape[: x.rank - whole]
+    count = product(lead)
+    numbers = ops.Iota(count, dtypes.int32 if bounds(count)[1] < 2**31 else dtypes.int64)()
+    numbers = ops.reshape(numbers, lead + (1,) * whole)
+    ids = _picked(numbers, _select(numbers, items))
+    if never_negative(_FEW * ids.type.size - count - 1):
+        return None
+    table = ops.reshape(x, (count, *x.shape[len(lead) :]))
+    return table, ops.reshape(ids, ids.shape[: ids.rank - whole])
 
 
 def fitted(value: Node, shape: Shape) -> Node:
@@ -207,12 +249,19 @@ def put(x: Node, key: Any, operand: Operand) -> Node:
             stretched = ops.broadcast(mask, x.shape, range(mask.rank, x.rank))
             return ops.where(stretched, ops.broadcast_to(fitted(value, row), x.shape), x)
     selection = _select(x, items)
+    if rows := _as_rows(x, items, selection):
+        table, ids = rows
+        return ops.reshape(
+            ops.ScatterSet()(table, ids, fitted(value, ids.shape + table.shape[1:])), x.shape
+        )
     if isinstance(x.op, ops.Data) and x.device in (None, "cpu") and not tracing.ACTIVE.get():
         # As data, the positions stay out of the code, so a loop that assigns compiles once.
         selection = _select(x, [stored(i) if isinstance(i, int) else i for i in items])
     old = _sliced(x, selection)
     if selection.ids:
         new = _scattered(ops.reshape(old, selection.shape), selection, value)
+        if not selection.slices:
+            return ops.reshape(new, x.shape)
     else:
         new = fitted(value, tuple(selection.shape))
     new, inside = ops.reshape(new, old.shape), ops.full(old.shape, True, dtypes.bool_)
@@ -221,12 +270,26 @@ def put(x: Node, key: Any, operand: Operand) -> Node:
     return ops.where(inside, new, x)
 
 
-def is_eager_on_host(x: Node) -> bool:
-    return x.device in (None, "cpu") and not tracing.ACTIVE.get() and not tracing.parameters([x])
+def can_put_now(x: Node, operand: Operand, result: Node) -> bool:
+    if tracing.ACTIVE.get() or result.device not in (None, "cpu"):
+        return False
+    is_short = not isinstance(operand, Lazy) or _is_short(operand._node, x, _SHORT_VALUE)
+    return is_short and _is_short(result, None, _SHORT_TABLE) and not tracing.parameters([result])
+
+
+def _is_short(root: Node, end: Node | None, most: int) -> bool:
+    seen, waiting = {root}, [root]
+    while waiting and len(seen) <= most:
+        if (node := waiting.pop()) is not end:
+            waiting += [x for x in node.inputs if x not in seen]
+            seen.update(node.inputs)
+    return len(seen) <= most
 
 
 def put_now(x: Node, key: Any, operand: Operand) -> Node:
     """`put`, computed at once. Code that is compiled for this does not depend on the positions."""
+    if isinstance(operand, Lazy):
+        settle([operand])  # or its history would be computed again for the next assignment
     items, value, device = _items(x, key), node_of(operand, x.dtype), x.device
     if any(isinstance(item, Node) for item in items):
         result = put(ops.data(value_of(x), device), key, value)

@@ -182,7 +182,9 @@ class Tensor(Lazy):
     def __setitem__(self, key: Any, value: Operand, /) -> None:
         node = subscripts.put(self._node, key, value)
         self._assignments += 1
-        if self._assignments > _LAZY_ASSIGNMENTS and subscripts.is_eager_on_host(node):
+        if self._assignments > _LAZY_ASSIGNMENTS and subscripts.can_put_now(
+            self._node, value, node
+        ):
             node = subscripts.put_now(self._node, key, value)
         self._node = node
 

@@ -30,7 +30,10 @@ _ADVICE = {
     "vmap": "Use tw.where, tw.cond or tw.while_loop, give the argument in_axes=None, or return "
     "the tensor and read it outside",
 }
-_GENERAL_ADVICE = "Use tw.where, tw.cond or tw.while_loop, or return the tensor and read it outside"
+_GENERAL_ADVICE = (
+    "Use tw.where, tw.cond or tw.while_loop; for a slice that moves, x[i + tw.arange(n)]; to index "
+    "a NumPy array, tw.asarray of it; or return the tensor and read it outside"
+)
 
 
 class Trace:
@@ -40,6 +43,10 @@ class Trace:
         self.transform, self.function = transform, function
         self.entered: list[None] = []  # a list, because threads append and pop atomically
         self.rules: list[str] = []  # rewrites that transforms inside this one have applied
+
+    @property
+    def repeats(self) -> bool:
+        return self.transform in ("scan", "while_loop", "fori_loop")
 
     def __str__(self) -> str:
         return f"{self.transform}({self.function})"

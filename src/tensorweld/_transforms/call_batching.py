@@ -17,6 +17,7 @@ from tensorweld._core.index import Dim, bounds
 from tensorweld._graph import walk
 from tensorweld._graph.body import Call, dependence
 from tensorweld._graph.node import Node, Type
+from tensorweld._transforms.idling import idling
 
 
 class Batched(NamedTuple):
@@ -81,8 +82,10 @@ def _loop(
             break
     flags = [x.parameter in stacks for x in carries]
     firsts = _given_axes([outer[x.first] for x in carries], flags, size)
-    inside = stacks
-    if differs and _can_fail(outputs):
+    inside, has_calls = stacks, any(isinstance(x.op, Call) for x in walk.ordered(outputs))
+    if differs and not has_calls:
+        outputs = idling(carries)
+    elif differs:
         stand_in = _StandIn(stacks[carries[0].parameter])
         inside = {x: stand_in(stack) for x, stack in stacks.items()}
     found = batch(outputs, inside, size)
@@ -91,8 +94,9 @@ def _loop(
     loop.carries = [Carry(stacks.get(x, x), first, y) for (x, _, y), first in pairs_now]
     loop.outputs = _given_axes(found, flags, size)
     if differs:
-        going = loop.carries[0].parameter
-        own = [x._replace(update=_where(going, x.update, x.parameter)) for x in loop.carries]
+        own, going = loop.carries, loop.carries[0].parameter
+        if has_calls:
+            own = [x._replace(update=_where(going, x.update, x.parameter)) for x in own]
         some = Carry(inner(Type(dtypes.bool_, ())), _any(own[0].first), _any(own[0].update))
         return [Batched(x, True) for x in replace(loop, carries=[some, *own]).close()[1:]]
     results = loop.close()
@@ -124,15 +128,11 @@ def _every_branch(draft: BranchDraft, stacks: Bindings, size: Dim, batch: Batche
     return results
 
 
-def _can_fail(outputs: Sequence[Node]) -> bool:
-    return any(isinstance(x.op, ops.CheckIndex | Call) for x in walk.ordered(outputs))
-
-
 def _is_light(outputs: Sequence[Node]) -> bool:
     """Whether it only works element by element, and so costs less than telling examples apart."""
     kinds = ops.Elementwise | ops.View | ops.Piecewise
-    light = all(isinstance(x.op, kinds) for x in walk.ordered(outputs) if x.inputs)
-    return light and not _can_fail(outputs)
+    found = [x.op for x in walk.ordered(outputs) if x.inputs]
+    return all(isinstance(op, kinds) and not isinstance(op, ops.CheckIndex) for op in found)
 
 
 def _where(flags: Node, x: Node, y: Node) -> Node:

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
 from typing import TypeAlias
 
 from tensorweld import _ops as ops
-from tensorweld._control.drafts import Bindings, BranchDraft, Carry, LoopDraft, inner, opened
+from tensorweld._control.drafts import Bindings, Carry, LoopDraft, inner, opened
 from tensorweld._control.pruning import Results, restricted
 from tensorweld._core.dtypes import working_dtype
 from tensorweld._core.errors import TraceError
 from tensorweld._graph.node import Node, Tangents, Type
 
 Forwards: TypeAlias = Callable[[Sequence[Node], Mapping[Node, Node]], Tangents]
-Backwards: TypeAlias = Callable[[Tangents, Tangents, Sequence[Node]], list[Node]]
+Totals: TypeAlias = dict[Node, Node]  # for some inputs, what their cotangents are added to
+Backwards: TypeAlias = Callable[[Tangents, Tangents, Sequence[Node], Totals], list[Node]]
 
 
 def call_tangents(call: Node, incoming: Tangents, forwards: Forwards) -> Results:
@@ -60,31 +60,46 @@ def _loop_tangents(
 
 
 def call_shares(
-    call: Node, cotangents: Results, is_linear: Callable[[Node], bool], backwards: Backwards
+    call: Node,
+    cotangents: Results,
+    is_linear: Callable[[Node], bool],
+    totals: Totals,
+    backwards: Backwards,
 ) -> list[tuple[Node, Node]]:
-    """Inputs of a linear `call`, each with a cotangent. `backwards` transposes a body."""
+    """Inputs of a linear `call`, each with a cotangent. `backwards` transposes a body.
+
+    That of an input among `totals` is added there, inside the call, so that a step which reads one
+    row of a table changes one row of its gradient.
+    """
     draft, kept = restricted(opened(call), cotangents)
     given = [cotangents.get(n) for n in kept]
-    constants = [x for x, outer in draft.constants.items() if is_linear(outer)]
+    constants = {x: outer for x, outer in draft.constants.items() if is_linear(outer)}
     if isinstance(draft, LoopDraft):
         sequences = [x for x, outer in draft.sequences.items() if is_linear(outer)]
-        return _loop_shares(draft, given, sequences, constants, backwards)
-    assert isinstance(draft, BranchDraft)
+        return _loop_shares(draft, given, sequences, constants, totals, backwards)
     inside = [x and draft.constant(x) for x in given]
-    shares = [backwards(outputs, inside, constants) for outputs in draft.branches]
-    reached = [
-        n for n, some in enumerate(zip(*shares, strict=True)) if not all(map(_is_zero, some))
-    ]
-    branches = [[own[n] for n in reached] for own in shares]
-    found = replace(draft, branches=branches, recomputes=draft.selector is None).close()
-    return [(draft.constants[constants[n]], x) for n, x in zip(reached, found, strict=True)]
+    starts = {x: draft.constant(totals[outer]) for x, outer in constants.items() if outer in totals}
+    shares = [backwards(outputs, inside, list(constants), starts) for outputs in draft.branches]
+    columns = zip(constants.values(), zip(*shares, strict=True), strict=True)
+    reached = [(outer, some) for outer, some in columns if not all(map(_is_zero, some))]
+    branches = [[some[n] for _, some in reached] for n in range(len(shares))]
+    results = replace(draft, branches=branches, recomputes=draft.selector is None).close()
+    found = [(outer, x) for (outer, _), x in zip(reached, results, strict=True)]
+    return _without_totals(found, totals)
+
+
+def _without_totals(shares: list[tuple[Node, Node]], totals: Totals) -> list[tuple[Node, Node]]:
+    others = [(x, share) for x, share in shares if x not in totals]
+    totals |= {x: share for x, share in shares if x in totals}
+    return others
 
 
 def _loop_shares(
     loop: LoopDraft,
     given: Tangents,
     sequences: Sequence[Node],
-    constants: Sequence[Node],
+    constants: Bindings,
+    totals: Totals,
     backwards: Backwards,
 ) -> list[tuple[Node, Node]]:
     if loop.length is None:
@@ -96,42 +111,63 @@ def _loop_shares(
     back, count = replace(loop, reverse=not loop.reverse), len(loop.carries)
     carried = [inner(x.parameter.type) for x in loop.carries]
     rows = [x and back.sequence(x) for x in given[count:]]
+    # In 16 bits a sum would lose its later terms.
+    sums = {x: inner(Type(working_dtype(x.dtype), x.shape)) for x in constants}
+    starts = {x: total for x, total in sums.items() if total.dtype == x.dtype}
     sources = [*(x.parameter for x in loop.carries), *constants, *sequences]
-    shares = dict(zip(sources, backwards(loop.outputs, [*carried, *rows], sources), strict=True))
+    found = backwards(loop.outputs, [*carried, *rows], sources, starts)
+    shares = dict(zip(sources, found, strict=True))
+    for x in (x for x in sums if x not in starts):
+        shares[x] = added(sums[x], ops.cast(shares[x], sums[x].dtype))
     back.carries = [
         Carry(x, last or ops.full_like(x, 0), shares[old.parameter])
         for x, last, old in zip(carried, given, loop.carries, strict=False)
     ]
-    constants, sequences = (
-        [x for x in xs if not _is_zero(shares[x])] for xs in (constants, sequences)
-    )
-    for x in constants:
-        total = inner(Type(working_dtype(x.dtype), x.shape))  # 16 bits would lose the later terms
-        term = ops.cast(shares[x], total.dtype)
-        back.carries.append(Carry(total, ops.full_like(total, 0), _added(total, term)))
+    sums = {x: total for x, total in sums.items() if shares[x] is not total}
+    for x, total in sums.items():
+        back.carries.append(
+            Carry(total, totals.get(constants[x], ops.full_like(total, 0)), shares[x])
+        )
+    sequences = [x for x in sequences if not _is_zero(shares[x])]
     back.rows = [shares[x] for x in sequences]
-    outer = [x.first for x in loop.carries] + [loop.constants[x] for x in constants]
+    outer = [x.first for x in loop.carries] + [constants[x] for x in sums]
     outer += [loop.sequences[x] for x in sequences]
-    return [(x, ops.cast(y, x.dtype)) for x, y in zip(outer, back.close(), strict=True)]
+    pairs = [(x, ops.cast(y, x.dtype)) for x, y in zip(outer, back.close(), strict=True)]
+    end = count + len(sums)
+    return [*pairs[:count], *_without_totals(pairs[count:end], totals), *pairs[end:]]
 
 
 def _is_zero(x: Node) -> bool:
     return (value := ops.uniform_value(x)) is not None and bool(value == 0)
 
 
-def _added(total: Node, term: Node) -> Node:
-    """A scatter into zeros goes into `total` instead, so that a step touches only its own rows."""
-    if isinstance(term.op, ops.ScatterAdd):
-        return term.op(_added(total, term.inputs[0]), *term.inputs[1:])
-    if isinstance(term.op, ops.Add) and any(isinstance(x.op, ops.ScatterAdd) for x in term.inputs):
-        terms, waiting = [], [term]
-        while waiting:
-            x = waiting.pop()
-            if isinstance(x.op, ops.Add) and any(
-                isinstance(y.op, ops.ScatterAdd) for y in x.inputs
-            ):
-                waiting += x.inputs
-            else:
-                terms.append(x)
-        return reduce(_added, terms, total)
-    return total if _is_zero(term) else ops.add(total, term)
+def added(total: Node, term: Node) -> Node:
+    """A scatter into zeros goes into `total` instead, so that it touches only its own rows."""
+    waiting = [term]
+    while waiting:
+        x = waiting.pop()
+        if isinstance(x.op, ops.Add) and any(map(_is_scattered, x.inputs)):
+            waiting += x.inputs
+        elif not _is_scattered(x):
+            total = total if _is_zero(x) else ops.add(total, x)
+        elif isinstance(x.op, ops.Reshape):
+            total = ops.reshape(added(ops.reshape(total, x.inputs[0].shape), x.inputs[0]), x.shape)
+        else:
+            total = x.op(added(total, x.inputs[0]), *x.inputs[1:])
+    return total
+
+
+def joined(first: Node, second: Node) -> Node:
+    """Their sum, by `added` if either is a scatter into zeros."""
+    base = first
+    while isinstance(base.op, ops.Reshape | ops.ScatterAdd):
+        base = base.inputs[0]
+    return added(second, first) if _is_zero(base) else added(first, second)
+
+
+def _is_scattered(x: Node) -> bool:
+    return (
+        _is_scattered(x.inputs[0])
+        if isinstance(x.op, ops.Reshape)
+        else isinstance(x.op, ops.ScatterAdd)
+    )

@@ -17,7 +17,14 @@ from tensorweld._graph.body import Call, Result
 from tensorweld._graph.node import Node, Tangents
 from tensorweld._graph.walk import dependents, ordered
 from tensorweld._ops import add, full_like, parameter
-from tensorweld._transforms.call_derivatives import Forwards, call_shares, call_tangents
+from tensorweld._transforms.call_derivatives import (
+    Forwards,
+    Totals,
+    added,
+    call_shares,
+    call_tangents,
+    joined,
+)
 from tensorweld._transforms.custom import Custom, Pullback
 from tensorweld._transforms.residuals import separated
 
@@ -64,9 +71,14 @@ def linearise(
     return [tangents.get(output) for output in outputs]
 
 
-def transpose(outputs: Tangents, cotangents: Tangents, inputs: Sequence[Node]) -> list[Node]:
-    """Run backwards the linear function from `inputs` to `outputs`."""
-    ends = set(inputs)
+def transpose(
+    outputs: Tangents, cotangents: Tangents, inputs: Sequence[Node], starts: Totals | None = None
+) -> list[Node]:
+    """Run backwards the linear function from `inputs` to `outputs`.
+
+    Inside a call there are `starts`, to which the cotangents of some inputs are added.
+    """
+    ends, totals = set(inputs), dict(starts or {})
     order = ordered((output for output in outputs if output), stop=ends)
     if any(isinstance(node.op, Call) for node in order):
         apart = separated([output for output in outputs if output], ends)
@@ -79,7 +91,11 @@ def transpose(outputs: Tangents, cotangents: Tangents, inputs: Sequence[Node]) -
 
     def give(nodes: Tangents, shares: Tangents) -> None:
         for node, share in zip(nodes, shares, strict=True):
-            if node and share and node in linear:
+            if node and share and node in totals:
+                totals[node] = added(totals[node], share)
+            elif node and node in sums and share and starts is not None:
+                sums[node] = joined(sums[node], share)
+            elif node and share and node in linear:
                 sums[node] = add(sums[node], share) if node in sums else share
 
     give(outputs, cotangents)
@@ -89,7 +105,8 @@ def transpose(outputs: Tangents, cotangents: Tangents, inputs: Sequence[Node]) -
             continue
         if isinstance(op, Call):
             if node in results:
-                for x, share in call_shares(node, results[node], linear.__contains__, transpose):
+                shares = call_shares(node, results[node], linear.__contains__, totals, transpose)
+                for x, share in shares:
                     give([x], [share])
         elif not is_float(node.dtype):
             raise GraphError(f"{op.name} is not linear, so it cannot be part of a tangent")
@@ -106,7 +123,7 @@ def transpose(outputs: Tangents, cotangents: Tangents, inputs: Sequence[Node]) -
             if any(found.values()):
                 gathered = [found.get(position) for position in range(len(op.results))]
                 give(node.inputs[op.kept :], op.rule(node.inputs[: op.kept], gathered))
-    return [sums.get(x) or full_like(x, 0) for x in inputs]
+    return [totals.get(x) or sums.get(x) or full_like(x, 0) for x in inputs]
 
 
 def vjp(outputs: Sequence[Node], cotangents: Tangents, inputs: Sequence[Node]) -> list[Node]:
