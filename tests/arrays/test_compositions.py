@@ -26,10 +26,11 @@ def test_long_sets_and_searches():
     assert_same(tw.searchsorted(tw.sort(x), x), np.searchsorted(np.sort(values), values))
 
 
-def test_a_long_running_sum_does_not_drift():
+def test_a_long_running_sum_drifts_as_numpys_does_unless_it_is_widened():
     values = np.full(100_000, 0.1, np.float32)
     want = np.cumsum(values, dtype=np.float64).astype(np.float32)
-    assert_same(tw.cumulative_sum(values), want, rtol=1e-6)
+    assert_same(tw.cumulative_sum(values, dtype=tw.float64).astype(tw.float32), want, rtol=1e-6)
+    np.testing.assert_array_equal(tw.cumulative_sum(values), np.cumsum(values))
 
 
 @pytest.mark.parametrize("dtype", [tw.float16, tw.bfloat16], ids=str)

@@ -74,6 +74,8 @@ def forgets_the_check(ids):
 @rule(of(ops.Sum, "x"), examples=list)
 def loses_one_term_of_many(node, x):
     axis = node.op.axes[0]
+    if 0 in x.shape:
+        return None
     if isinstance(size := x.shape[axis], int) and size > 100 and not isinstance(x.op, ops.Slice):
         return node.op(ops.Slice(axis, 0, size - 1)(x))
     return None

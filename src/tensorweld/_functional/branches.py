@@ -27,7 +27,7 @@ from tensorweld._graph.node import Node
 from tensorweld._tensor.tracing import Trace
 
 Function = Callable[..., Any]
-_ABSENT: Any = object()
+_ABSENT: Any = ...
 
 
 def cond(

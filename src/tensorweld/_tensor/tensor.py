@@ -86,7 +86,7 @@ class Tensor(Lazy):
 
     __array_priority__ = 1000  # so that `ndarray + tensor` is a tensor
     __hash__ = None  # type: ignore[assignment]
-    _assignments = 0
+    _assignments = (0, 0)  # how many have followed each other, and the `id` of the last result
 
     @property
     def dtype(self) -> DType:
@@ -181,12 +181,11 @@ class Tensor(Lazy):
 
     def __setitem__(self, key: Any, value: Operand, /) -> None:
         node = subscripts.put(self._node, key, value)
-        self._assignments += 1
-        if self._assignments > _LAZY_ASSIGNMENTS and subscripts.can_put_now(
-            self._node, value, node
-        ):
+        count, last = self._assignments
+        count = count + 1 if last == id(self._node) else 1
+        if count > _LAZY_ASSIGNMENTS and subscripts.can_put_now(self._node, value, node):
             node = subscripts.put_now(self._node, key, value)
-        self._node = node
+        self._node, self._assignments = node, (count, id(node))
 
     def __len__(self) -> int:
         if not self.ndim:
