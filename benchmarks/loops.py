@@ -13,7 +13,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from timing import interleaved, machine, report
+from timing import interleaved, machine, ratio, report
 
 import tensorweld as tw
 
@@ -56,6 +56,14 @@ def torch_lstm(weights: Any, xs: Any) -> Callable[[], Any]:
     for parameter, values in zip(layer.parameters(), [*weights, weights[2] * 0], strict=True):
         parameter.data = torch.from_numpy(values)
     return lambda: torch.autograd.grad((layer(given)[0] ** 2).mean(), [*layer.parameters()])
+
+
+def own_lstm(weights: Any, xs: Any) -> Callable[[], Any]:
+    layer = tw.nn.LSTM(xs.shape[2], weights[1].shape[1])
+    named = dict(zip(tw.nn.named_tensors(layer), [*weights, weights[2] * 0], strict=True))
+    layer = tw.eval(tw.nn.with_tensors(layer, named))
+    gradient = tw.jit(tw.grad(lambda layer, xs: tw.mean(layer(xs)[0] ** 2)))
+    return lambda: gradient(layer, xs)
 
 
 def conjugate_gradients(m: Any, product: Callable[[Any], Any], b: Any) -> Any:
@@ -110,6 +118,10 @@ def waves(m: Any, speed: Any, start: Any) -> Any:
     return m.top.grad(loss)(speed)
 
 
+def smoothing(m: Any, xs: Any) -> Any:
+    return m.lax.scan(lambda mean, x: (mean * 0.9 + x,) * 2, xs[0], xs)[1]
+
+
 CASES: dict[str, tuple[Callable[..., Any], Callable[[], list[Any]]]] = {
     "lstm 32×128×256": (lstm, lambda: lstm_arguments(32, 128, 256)),
     "lstm 16×32×64": (lstm, lambda: lstm_arguments(16, 32, 64)),
@@ -119,6 +131,7 @@ CASES: dict[str, tuple[Callable[..., Any], Callable[[], list[Any]]]] = {
     "solver, grid 256²": (grid_solver, lambda: [normal(256, 256)]),
     "collatz 100,000": (collatz, lambda: [np.arange(1, 100_001, dtype=np.int32)]),
     "collatz 1,000": (collatz, lambda: [np.arange(1, 1001, dtype=np.int32)]),
+    "smoothing 100,000": (smoothing, lambda: [normal(100_000)]),
     "waves 128²": (waves, lambda: [1 + normal(128, 128, scale=0.1), normal(128, 128, scale=0.1)]),
     "waves 32²": (waves, lambda: [1 + normal(32, 32, scale=0.1), normal(32, 32, scale=0.1)]),
 }
@@ -140,7 +153,13 @@ def compare(name: str) -> None:
     }
     if function is lstm:
         calls["torch"] = torch_lstm(*arrays)
-    report(f"{name} ({first:.1f} s)", interleaved(calls, seconds=0.1, pause=0.05))
+        calls["nn.LSTM"] = own_lstm(*own)
+    samples = interleaved(calls, seconds=0.1, pause=0.05)
+    module = samples.pop("nn.LSTM", None)
+    report(f"{name} ({first:.1f} s)", samples)
+    if module:
+        print(f"  {ratio(samples['tensorweld'], samples['jax']):.2f} of jax's time; ", end="")
+        print(f"nn.LSTM takes {ratio(module, samples['torch']):.2f} of torch's")
 
 
 def main() -> None:
