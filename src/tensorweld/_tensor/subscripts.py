@@ -20,7 +20,6 @@ from tensorweld._core.index import (
     product,
 )
 from tensorweld._graph.node import Node
-from tensorweld._schedule.policy.costs import usual
 from tensorweld._tensor import operators, tracing
 from tensorweld._tensor.evaluation import settle, value_of
 from tensorweld._tensor.masks import true_positions
@@ -225,6 +224,8 @@ def _as_rows(x: Node, items: list[Any], selection: _Selection) -> tuple[Node, No
     numbers = ops.Iota(count, dtypes.int32 if bounds(count)[1] < 2**31 else dtypes.int64)()
     numbers = ops.reshape(numbers, lead + (1,) * whole)
     ids = _picked(numbers, _select(numbers, items))
+    from tensorweld._schedule.policy.costs import usual  # the scheduler is slow to import
+
     if _FEW * usual(ids.type.size) > usual(count):
         return None
     table = ops.reshape(x, (count, *x.shape[len(lead) :]))
