@@ -165,6 +165,13 @@ def test_dynamic_axes_by_branch_and_under_transforms():
         assert_all_close(f((np.ones((2, n)), 3.0)), (np.full((2, n), 6.0), n))
 
 
+def test_a_size_is_inferred_beside_a_run_time_size():
+    f = tw.jit(lambda x: x.reshape(x.shape[0], -1) * 2, dynamic_axes={0: {0: "batch"}})
+    for batch in (2, 5):
+        x = np.arange(batch * 6, dtype=np.float32).reshape(batch, 2, 3)
+        assert_all_close(f(x), x.reshape(batch, 6) * 2)
+
+
 def test_a_size_too_small_for_the_graph_is_refused_every_time():
     f = tw.jit(lambda x: tw.max(x), dynamic_axes={0: {0: "n"}})
     close(f(np.arange(3.0)), 2)

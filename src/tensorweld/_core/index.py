@@ -322,7 +322,7 @@ def divide(dividend: Dim, divisor: Dim) -> tuple[Dim, Dim]:
     if isinstance(dividend, int) and isinstance(divisor, int):
         return divmod(dividend, divisor)
     whole, rest = _multiples(dividend, divisor)
-    if never_negative(rest) and never_negative(divisor - 1 - rest):
+    if rest == 0 or (never_negative(rest) and never_negative(divisor - 1 - rest)):
         return whole, rest
     if isinstance(divisor, Index):
         if rest == divisor:
