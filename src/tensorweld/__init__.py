@@ -46,6 +46,7 @@ from tensorweld._functional.derivatives import (
     value_and_grad,
     vjp,
 )
+from tensorweld._functional.exporting import export
 from tensorweld._functional.jit import jit
 from tensorweld._functional.loops import fori_loop, scan, while_loop
 from tensorweld._functional.mapping import vmap
@@ -239,7 +240,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        if name in ("chess", "models", "testing"):  # loaded on first use
+        if name in ("chess", "models", "onnx", "testing"):  # loaded on first use
             import importlib
 
             return importlib.import_module(f"tensorweld.{name}")
@@ -331,6 +332,7 @@ __all__ = [
     "exp",
     "expand_dims",
     "expm1",
+    "export",
     "eye",
     "finfo",
     "flip",

@@ -37,7 +37,7 @@ def fault_in_case(case, device, seed=0, passes=()):
     """The seed decides which end of each buffer touches its guard page, and the schedule."""
     try:
         written = Executable(list(case.inputs), case.outputs, Options("reference"))
-        written._require(case.sizes)
+        written.require(case.sizes)
         expected = expectations(case.outputs, case.inputs, case.sizes)
     except REFUSALS as error:
         expected = error

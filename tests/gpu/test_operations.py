@@ -105,7 +105,7 @@ def is_out_of_reach(case, device):
     if not is_within(device, nodes) or (wide and not target.wide_atomics):
         return True
     try:
-        Executable(list(case.inputs), case.outputs, Options("reference"))._require(case.sizes)
+        Executable(list(case.inputs), case.outputs, Options("reference")).require(case.sizes)
         values = dict(zip(nodes, evaluate(nodes, case.inputs, case.sizes), strict=True))
     except (IndexRangeError, ShapeError):
         return False

@@ -83,6 +83,9 @@ class Convention:
                 "dynamic axes"
             )
 
+    def without_donations(self) -> Convention:
+        return Convention(self.signature, self.static, (), self.dynamic)
+
     def split(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[Any], Parts]:
         leaves: list[Any] = []
         parts: list[tuple[Key, trees.Static | trees.Layout]] = []

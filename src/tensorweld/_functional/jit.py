@@ -126,9 +126,17 @@ class Jitted:
 
         A `ShapeDtypeStruct` may stand for any tensor.
         """
+        arrays: list[Array] = []
+        staged, arguments, sizes = self._described(args, kwargs, arrays)
+        given = arrays.copy if len(arrays) == len(arguments) else None
+        return Plan(staged.executable, sizes, given, staged.titles, staged.rules)
+
+    def _described(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], arrays: list[Array]
+    ) -> tuple[Staged, Sequence[Argument], Sizes]:
+        """The program for these arguments. Those that have values are added to `arrays`."""
         leaves, parts = self._convention.split(args, kwargs)
         forms: list[Form] = []
-        arrays: list[Array] = []
         for leaf, title in zip(leaves, self._convention.titles(parts), strict=True):
             if isinstance(leaf, ShapeDtypeStruct):
                 forms.append(((leaf.dtype, leaf.shape), None, False))
@@ -138,14 +146,13 @@ class Jitted:
             array, device, weak = host_array(leaf)
             arrays.append(np.require(array, requirements=["C", "A"]))
             forms.append(((array.dtype, array.shape), device, weak))
-        staged, _, sizes = self._staged(parts, forms)
+        staged, arguments, sizes = self._staged(parts, forms)
         if staged is None:
             raise InputError(
                 f"{self._title} closes over a tensor that has no value yet, so it has no plan of "
                 "its own; pass that tensor as an argument"
             )
-        given = arrays.copy if len(arrays) == len(leaves) else None
-        return Plan(staged.executable, sizes, given, staged.titles, staged.rules)
+        return staged, arguments, sizes
 
     def clear_cache(self) -> None:
         """Forget every trace, so that the next call sees globals and closures afresh."""

@@ -94,14 +94,14 @@ class Executable:
         if unbound := [node.op.title for node in leaves if isinstance(node.op, Parameter)]:
             raise GraphError(f"the result depends on {unbound[0]!r}, which has no value here")
         stored = {node: node.op.held for node in leaves if isinstance(node.op, Data)}
-        self._stored = [memory.placed(array, options.device) for array in stored.values()]
+        self.stored = [memory.placed(array, options.device) for array in stored.values()]
         self.program = Program(
             (*parameters, *stored),
             tuple(outputs),
             tuple((donations or {}).items()),
             expendable=expendable,
         )
-        self._requirements = requirements_of(ordered([*self.written, *outputs]))
+        self.requirements = requirements_of(ordered([*self.written, *outputs]))
 
     @cached_property
     def runner(self) -> Runner:
@@ -116,23 +116,23 @@ class Executable:
         Nothing is checked again here: generated code trusts these shapes. A GPU also takes
         arrays in its own memory, and leaves there every result but single numbers.
         """
-        self._require(sizes)
-        return self.runner([*arrays, *self._stored], sizes)
+        self.require(sizes)
+        return self.runner([*arrays, *self.stored], sizes)
 
     def bound(self, sizes: Sizes) -> Bound:
         """This function at `sizes`, which are checked now and not on each call."""
-        self._require(sizes)
-        return self.runner.bound(sizes, self._stored)
+        self.require(sizes)
+        return self.runner.bound(sizes, self.stored)
 
     def profile(self, arrays: Sequence[Array], sizes: Sizes) -> list[float]:
-        self._require(sizes)
-        return self.runner.profile([*arrays, *self._stored], sizes)
+        self.require(sizes)
+        return self.runner.profile([*arrays, *self.stored], sizes)
 
     def tune(self, arrays: Sequence[Array], sizes: Sizes, seconds: float) -> None:
-        self._require(sizes)
-        self.runner.tune([*arrays, *self._stored], sizes, seconds)
+        self.require(sizes)
+        self.runner.tune([*arrays, *self.stored], sizes, seconds)
 
-    def _require(self, sizes: Sizes) -> None:
-        for margin, message, error in self._requirements:
+    def require(self, sizes: Sizes) -> None:
+        for margin, message, error in self.requirements:
             if known(margin, sizes) < 0:
                 raise refusal(message, error, sizes)

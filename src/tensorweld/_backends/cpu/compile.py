@@ -36,8 +36,8 @@ class Compilation:
         self.choices = replace(self.chooser.choices, searched=bool(given and given.searched))
         self.memory = plan_steps(self.steps, scheduled.homes, share_memory)
 
-    def driver(self, processor: Processor, timed: bool = False) -> Driver:
-        return Driver(self.program, self._scheduled, self.memory, processor, timed)
+    def driver(self, processor: Processor, timed: bool = False, embedded: bool = False) -> Driver:
+        return Driver(self.program, self._scheduled, self.memory, processor, timed, embedded)
 
     def report(self, processor: Processor, sizes: Sizes) -> Report:
         driver = self.driver(processor)

@@ -42,6 +42,7 @@ class Driver:
     """`run` gives 0, or one more than the number of the index check that failed.
 
     If a signal handler has stopped it, it gives something other than 0, and sets `STOP`.
+    The frame of `embedded` code holds addresses of data, and none of its functions is exported.
     """
 
     def __init__(
@@ -51,15 +52,16 @@ class Driver:
         memory: Memory,
         processor: Processor,
         timed: bool,
+        embedded: bool,
     ) -> None:
         self.module = Module(processor)
-        self._scheduled, self._memory = scheduled, memory
+        self._scheduled, self.memory = scheduled, memory
         steps, arrays = scheduled.steps, scheduled.arrays
         self._arrays = {buffer: n for n, buffer in enumerate(arrays)}
         self._clocks = {x: n for n, x in enumerate([*kernels_of(steps), *regions_of(steps)])}
         counts = len(program.symbols), len(memory.slots), len(self._clocks) * timed
-        self._layout = entries.Frame(*counts)
-        self._walkers = Walkers(self._layout, program.symbols, len(arrays), timed)
+        self.layout = entries.Frame(*counts)
+        self._walkers = Walkers(self.layout, program.symbols, len(arrays), timed)
         self._names: dict[Hashable, str] = {}
         self.functions: dict[Kernel, tuple[str, Code]] = {}
         distinct: dict[Likeness, tuple[str, Code]] = {}
@@ -70,8 +72,10 @@ class Driver:
             self.functions[kernel] = distinct[likeness]
         records = self._steps(steps, set() if program.expendable else set(scheduled.inputs))
         self.module.add_table("steps", [word for record in records for word in record])
-        self.module.add(render(self._walkers.run("steps", len(records))), "run", exported=True)
-        self._measure(steps)
+        run = self._walkers.run("steps", len(records), of_objects=not embedded)
+        self.module.add(render(run), "run", exported=not embedded)
+        if not embedded:
+            self._measure(steps)
 
     def _function(self, generate: Callable[..., Function], *settings: Any) -> str:
         key = (generate.__name__, settings)
@@ -135,7 +139,7 @@ class Driver:
         task = self._function(walkers.task, tiling, round_length, bool(region.setup))
         name = self._function(walkers.launch, task, tiling.claims, round_length)
         calls = [self._call(x, region, round_length) for x in (*region.setup, *region.body)]
-        clock = self._layout.clock(self._clocks[region])
+        clock = self.layout.clock(self._clocks[region])
         return _record(name, (clock, len(region.setup), len(region.body)), calls)
 
     def _call(self, kernel: Kernel, region: Region, round_length: Length | None) -> Record:
@@ -146,7 +150,7 @@ class Driver:
             for n, x in zip(code.pointers, buffers, strict=True)
         )
         settings = pointers, code.arguments, region.tiling.owning, round_length
-        clock = self._layout.clock(self._clocks[kernel])
+        clock = self.layout.clock(self._clocks[kernel])
         fields: list[Word] = [name, clock, *map(self._entry, buffers)]
         return _record(self._function(self._walkers.call, *settings), fields)
 
@@ -163,12 +167,12 @@ class Driver:
         """Where in the frame its array or its slot stands."""
         buffer = self._home(buffer)
         if buffer in self._arrays:
-            return self._layout.array(self._arrays[buffer])
-        return self._layout.slot(self._memory.slot_of[buffer])
+            return self.layout.array(self._arrays[buffer])
+        return self.layout.slot(self.memory.slot_of[buffer])
 
     def _measure(self, steps: Sequence[Step]) -> None:
         alike: dict[tuple[Dim, bool], list[int]] = defaultdict(list)
-        for number, slot in enumerate(self._memory.slots):
+        for number, slot in enumerate(self.memory.slots):
             alike[slot.bytes, slot.per_thread].append(number)
         self.module.add_table("slots", [number for some in alike.values() for number in some])
         threaded = any(bounds(region.tiling.claims)[1] > 1 for region in regions_of(steps))

@@ -29,11 +29,12 @@ def _links_whole(processor: Processor) -> bool:
     return "windows" not in processor.triple
 
 
-def _new_machine(processor: Processor) -> Any:
+def _new_machine(processor: Processor, relocatable: bool = False) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     llvm.initialize_native_asmparser()
-    reloc, model = ("pic", "small") if _links_whole(processor) else ("static", "large")
+    is_whole = relocatable or _links_whole(processor)
+    reloc, model = ("pic", "small") if is_whole else ("static", "large")
     return llvm.Target.from_triple(processor.triple).create_target_machine(
         cpu=processor.name, features=processor.features, opt=2, reloc=reloc, codemodel=model
     )
@@ -49,10 +50,12 @@ def _linker() -> Any:
     )
 
 
-def machine_code(text: str, processor: Processor, assembly: bool = False) -> Any:
-    """An object file's bytes, or its assembly listing."""
+def machine_code(
+    text: str, processor: Processor, assembly: bool = False, relocatable: bool = False
+) -> Any:
+    """An object file's bytes, or its assembly listing. A `relocatable` one is for a real linker."""
     with _lock, llvm.create_context() as context:
-        machine = _machine(processor)
+        machine = _machine(processor, relocatable)
         with llvm.parse_assembly(text, context) as module:
             module.data_layout = str(machine.target_data)
             module.verify()

@@ -15,11 +15,13 @@ from tensorweld._backends.cpu.compile import Compilation
 from tensorweld._core.caching import cached_property
 from tensorweld._core.dtypes import Array
 from tensorweld._core.garbage import collector_paused
+from tensorweld._core.index import Dim, known
 from tensorweld._core.overwrites import on_copies
 from tensorweld._core.progress import working
 from tensorweld._graph.node import Sizes
 from tensorweld._graph.program import Bound, Report
 from tensorweld._schedule.choices import Choices, Columns
+from tensorweld._schedule.policy.cpu import columns
 from tensorweld._schedule.target import CpuTarget
 from tensorweld._stages.normalise import NormalProgram
 
@@ -52,7 +54,7 @@ class CpuRunner:
         self._symbols = program.symbols
         self._calls: dict[tuple[int, ...], Call] = {}
 
-    def _compilation(self) -> Compilation:
+    def compilation(self) -> Compilation:
         with working("scheduling"):
             return Compilation(self.program, self.target, self.given, None, not self._separate)
 
@@ -64,14 +66,14 @@ class CpuRunner:
         return self.program.fingerprint(), host.processor(), settings, llvmlite.__version__
 
     @cached_property
-    def _tables(self) -> list[Array]:
+    def tables(self) -> list[Array]:
         return [x.op.evaluate(x, [], {}) for x in self.program.tables]
 
     @cached_property
     def _loaded(self) -> _Loaded:
         def make() -> bytes:
             with working("compiling"), collector_paused():
-                compilation = self._compilation()
+                compilation = self.compilation()
                 code = machine_code(compilation, self._timed)
             return compilation.choices.to_json().encode() + b"\n" + code
 
@@ -98,16 +100,26 @@ class CpuRunner:
         self, library: Any, sizes: Sizes, last: Sequence[Array] = (), workers: int | None = None
     ) -> Call:
         """Of any schedule of this program. Fewer `workers` give the same bits."""
-        arrays, workers = [*last, *self._tables], workers or self.target.threads
+        arrays, workers = [*last, *self.tables], workers or self.target.threads
         return Call(self.program, library, sizes, arrays, workers, self._separate)
 
     def report(self, sizes: Sizes) -> Report:
-        return self._compilation().report(host.processor(), sizes)
+        return self.compilation().report(host.processor(), sizes)
+
+    def fitting(self, sizes: Sizes) -> CpuRunner:
+        """This schedule, or `by_rows` if it would keep too much of a batch of these sizes."""
+        waiting = self._waiting != 0 and known(self._waiting, sizes)
+        too_much = waiting and columns.is_too_much(waiting, self.program, sizes)
+        return self.by_rows if too_much else self
+
+    @cached_property
+    def _waiting(self) -> Dim:
+        return columns.waiting_bytes(self.program)
 
     @cached_property
     def by_rows(self) -> CpuRunner:
         """The same, but that no table is worked through by columns."""
-        choices = self._compilation().choices
+        choices = self.compilation().choices
         sites = [site for site, x in choices.by_site.items() if isinstance(x, Columns) and x.tables]
         if not sites:
             return self

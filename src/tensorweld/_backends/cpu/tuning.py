@@ -10,12 +10,10 @@ from tensorweld._backends.cpu import native
 from tensorweld._backends.cpu.compile import Compilation
 from tensorweld._backends.cpu.runner import CpuRunner, machine_code, timed_call
 from tensorweld._core.dtypes import Array
-from tensorweld._core.index import known
 from tensorweld._core.overwrites import on_copies
 from tensorweld._graph.node import Sizes
 from tensorweld._graph.program import Bound, Report, Runner
 from tensorweld._schedule.choices import Choices
-from tensorweld._schedule.policy.cpu import columns
 from tensorweld._schedule.policy.search import Candidate, Timer, search
 from tensorweld._schedule.target import CpuTarget
 from tensorweld._stages.normalise import NormalProgram
@@ -26,21 +24,16 @@ class TunableRunner(Runner):
 
     def __init__(self, program: NormalProgram, target: CpuTarget, seconds: float = 0) -> None:
         self._model = self._current = CpuRunner(program, target)
-        self._pending, self._waiting = seconds, columns.waiting_bytes(program)
-
-    def _fitting(self, runner: CpuRunner, sizes: Sizes) -> CpuRunner:
-        waiting = self._waiting != 0 and known(self._waiting, sizes)
-        too_much = waiting and columns.is_too_much(waiting, runner.program, sizes)
-        return runner.by_rows if too_much else runner
+        self._pending = seconds
 
     def __call__(self, arrays: Sequence[Array], sizes: Sizes) -> list[Array]:
         if self._pending:
             self.tune(arrays, sizes, self._pending)
-        return self._fitting(self._current, sizes)(arrays, sizes)
+        return self._current.fitting(sizes)(arrays, sizes)
 
     def bound(self, sizes: Sizes, last: Sequence[Array]) -> Bound:
         if not self._pending:
-            return self._fitting(self._current, sizes).bound(sizes, last)
+            return self._current.fitting(sizes).bound(sizes, last)
 
         tuned: list[Bound] = []
 
@@ -48,7 +41,7 @@ class TunableRunner(Runner):
             if not tuned:
                 if self._pending:
                     self.tune([*arrays, *last], sizes, self._pending)
-                tuned.append(self._fitting(self._current, sizes).bound(sizes, last))
+                tuned.append(self._current.fitting(sizes).bound(sizes, last))
             return tuned[0](arrays)
 
         return run
@@ -93,10 +86,10 @@ class TunableRunner(Runner):
         """What a call would run, unless it must search first."""
         if self._pending and (found := cache.stored(self._key(sizes, self._pending))):
             self._current, self._pending = self._with(Choices.from_json(found.decode())), 0
-        return self._fitting(self._current, sizes)
+        return self._current.fitting(sizes)
 
     def _candidate(self, arrays: list[Array], sizes: Sizes, given: Choices | None) -> Candidate:
-        model = self._fitting(self._model, sizes)
+        model = self._model.fitting(sizes)
         compilation = Compilation(model.program, model.target, given or model.given)
 
         def timer(with_clocks: bool) -> Timer:

@@ -128,11 +128,12 @@ class Walkers(NamedTuple):
     array_count: int
     timed: bool
 
-    def run(self, table: str, count: int) -> Function:
+    def run(self, table: str, count: int, of_objects: bool) -> Function:
         body = Body(self)
         builder, arrays = body.builder, (0, self.array_count + 1)
-        with builder.loop(*map(self.layout.array, arrays)) as place:
-            builder.store(_FRAME, place, body.word(body.entry(place) + DATA_FIELD))
+        if of_objects:
+            with builder.loop(*map(self.layout.array, arrays)) as place:
+                builder.store(_FRAME, place, body.word(body.entry(place) + DATA_FIELD))
         builder.store(_FRAME, entries.DUE, builder.constant(0))
         with body.clocked(builder.constant(entries.TICKS)):
             body.walk(builder.pure("global", int64, 1, detail=table), count)
