@@ -1,6 +1,6 @@
 """The public names and their signatures are pinned. Run this file to record additions."""
 
-import importlib
+import importlib.util
 import inspect
 import re
 import tomllib
@@ -12,7 +12,9 @@ import typer.main
 from tensorweld._cli.main import app
 
 PINNED = Path(__file__).with_name("public_api.txt")
+HAS_ONNX = importlib.util.find_spec("onnx") is not None
 MODULES = "chess chess.schedules init models nn optim random rewrite testing tree"
+MODULES += " onnx" * HAS_ONNX
 
 
 def public():
@@ -61,6 +63,7 @@ def listing():
 
 def test_names_signatures_and_flags_are_as_pinned():
     found, pinned = set(listing()), set(PINNED.read_text(encoding="utf-8").splitlines())
+    pinned = {name for name in pinned if HAS_ONNX or not name.startswith("tw.onnx.")}
     assert sorted(pinned - found) == [], "these are gone or changed, which may break programs"
     assert sorted(found - pinned) == [], f"these are new; run {Path(__file__).name} to pin them"
 

@@ -50,6 +50,7 @@ from tensorweld.nn._resampling import (
 )
 from tensorweld.nn._smooth import elu, gelu, leaky_relu, log_sigmoid, silu, softplus
 from tensorweld.nn._storage import load, load_tensors, named_tensors, save, with_tensors
+from tensorweld.nn._windows import windows
 
 __all__ = [
     "GRU",
@@ -117,5 +118,6 @@ __all__ = [
     "squared_error",
     "upsample1d",
     "upsample2d",
+    "windows",
     "with_tensors",
 ]

@@ -1,0 +1,1 @@
+"""Other libraries' graphs, translated into our public operations."""
