@@ -85,6 +85,8 @@ def transposed(
     function: Callable[[Tensor], Tensor], shape: Sequence[Dim], cotangent: Tensor
 ) -> Tensor:
     """The transpose of a linear `function` of tensors of that `shape`."""
+    if not is_float(cotangent.dtype):  # their derivatives are all 0
+        raise tw.DTypeError(f"this operation takes floats, not {cotangent.dtype}")
     result: Tensor = tw.vjp(function, tw.zeros(shape, dtype=cotangent.dtype))[1](cotangent)[0]
     return result
 

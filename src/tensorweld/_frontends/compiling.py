@@ -15,6 +15,7 @@ from tensorweld._frontends.sizes import Dim, Sizes, assuming
 from tensorweld._functional.staging import Argument, stage
 from tensorweld._graph.node import Type
 from tensorweld._graph.program import Bound as Bound
+from tensorweld._ops import parameter
 from tensorweld._runtime import memory
 from tensorweld._runtime.executable import Options as Options
 from tensorweld._tensor.tracing import Trace
@@ -24,9 +25,15 @@ class Input(NamedTuple):
     title: str
     dtype: DType
     shape: tuple[Dim, ...]
+    weak: bool = False  # it stands for a Python number
 
     def at(self, sizes: Sizes) -> Input:
         return self._replace(shape=tuple(known(size, sizes) for size in self.shape))
+
+
+def placeholder(dtype: DType, shape: tuple[Dim, ...], weak: bool = False) -> Tensor:
+    """A tensor without a value, to try a translation on."""
+    return Tensor(parameter("an input", Type(dtype, shape), None), weak)
 
 
 class Compiled:
@@ -41,7 +48,7 @@ class Compiled:
     ) -> None:
         self.inputs = inputs
         arguments = [
-            Argument(x.title, Type(x.dtype, x.shape), False, False, x.title) for x in inputs
+            Argument(x.title, Type(x.dtype, x.shape), x.weak, False, x.title) for x in inputs
         ]
         with assuming(sizes) as self._assumed:
             staged = stage(

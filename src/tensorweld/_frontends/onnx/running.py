@@ -127,7 +127,7 @@ def _is_setting(x: np.ndarray) -> bool:
 
 def _sizes(inputs: Sequence[Input], feeds: Feeds) -> Sizes | None:
     found: dict[Dim, int] = {}
-    for name, _, shape in inputs:
+    for name, _, shape, _ in inputs:
         if len(shape) != feeds[name].ndim:
             return None
         for size, now in zip(shape, feeds[name].shape, strict=True):

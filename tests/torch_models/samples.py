@@ -1,0 +1,138 @@
+"""torch's own sample inputs for its operations, with eager torch as the oracle.
+
+python tests/torch_models/samples.py DTYPE DEVICE COUNT [NAME ...] runs more than the tests do.
+"""
+
+import random
+import sys
+import warnings
+
+import pytest
+
+torch = pytest.importorskip("torch", reason="the back end is for it")
+pytest.importorskip("expecttest", reason="torch's samples import it")
+
+from functorch.compile import aot_function, min_cut_rematerialization_partition, nop  # noqa: E402
+from torch.testing._internal.common_methods_invocations import op_db  # noqa: E402
+from torch.utils import _pytree as pytree  # noqa: E402
+
+import tensorweld as tw  # noqa: E402
+from tensorweld._frontends.torch import bags  # noqa: E402
+from tensorweld._frontends.torch.backend import Compiler  # noqa: E402
+from tensorweld._frontends.torch.decompositions import decompositions  # noqa: E402
+
+# Their results are random, unset, or among equals not defined.
+UNDEFINED = """bernoulli empty empty_like empty_permuted empty_strided new_empty new_empty_strided
+nn.functional.alpha_dropout nn.functional.dropout nn.functional.dropout2d nn.functional.dropout3d
+nn.functional.feature_alpha_dropout nn.functional.multi_head_attention_forward rand_like randn
+randn_like resize_ resize_as_"""
+TOLERANCES = {torch.float16: 2e-2, torch.bfloat16: 1e-1, torch.float32: 3e-4}
+
+
+def title(op):
+    return ".".join(filter(None, (op.name, op.variant_test_name)))
+
+
+def operations(dtype):
+    supported = (op for op in op_db if dtype in op.supported_dtypes("cpu"))
+    undefined = UNDEFINED.split() + ["topk"] * (dtype not in (torch.float32, torch.float64))
+    return [op for op in supported if op.name not in undefined]
+
+
+def outcome(function, tensors):
+    """The results, and the gradients of a fixed random mixture of them."""
+    tensors = [x.detach().clone().requires_grad_(x.requires_grad) for x in tensors]
+    results = [y for y in pytree.tree_leaves(function(*tensors)) if torch.is_tensor(y)]
+    generator = torch.Generator().manual_seed(0)
+    moving = [y for y in results if y.requires_grad]
+    if not moving:
+        return results
+    shares = [torch.rand(y.shape, generator=generator).to(y.dtype) for y in moving]
+    sources = [x for x in tensors if x.requires_grad]
+    return [*results, *torch.autograd.grad(moving, sources, shares, materialize_grads=True)]
+
+
+def check(op, sample, device, seen):
+    """Whether it was compared. The operations that we compiled are added to `seen`."""
+    leaves, layout = pytree.tree_flatten((sample.input, sample.args, sample.kwargs))
+    tensors = [x for x in leaves if torch.is_tensor(x)]
+    if any(x.layout != torch.strided for x in tensors):
+        return False
+
+    def called(function):
+        def call(*given):
+            rest = iter(given)
+            filled = [next(rest) if torch.is_tensor(x) else x for x in leaves]
+            first, args, kwargs = pytree.tree_unflatten(filled, layout)
+            return function(first, *args, **kwargs)
+
+        return call
+
+    ours, names = Compiler({"strict": True, "device": device}), set()
+
+    def compiler(module, examples):
+        names.update(str(node.target) for node in module.graph.nodes)
+        return ours(module, examples)
+
+    traced = op.op
+    if op.name == "nn.functional.embedding_bag":
+        traced = lambda weight, ids, **rest: bags.embedding_bag(ids, weight, **rest)  # noqa: E731
+    compiled = aot_function(
+        called(traced),
+        compiler,
+        decompositions=decompositions(),
+        partition_fn=min_cut_rematerialization_partition,
+    )
+    try:
+        found = outcome(compiled, tensors)
+    except tw.GraphError:
+        return False
+    except Exception:
+        try:
+            outcome(aot_function(called(op.op), nop), tensors)
+        except Exception:  # torch cannot trace it without us either
+            return False
+        raise
+    wanted = outcome(called(op.op), tensors)
+    for x, y in zip(found, wanted, strict=True):
+        limit = max(TOLERANCES.get(each.dtype, 1e-7) for each in (y, *tensors))
+        limit *= y.is_floating_point()
+        torch.testing.assert_close(x, y, rtol=limit, atol=limit, equal_nan=True)
+    seen |= names
+    return True
+
+
+def samples(op, dtype, count):
+    learns = op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
+    every = [*op.sample_inputs("cpu", dtype, requires_grad=learns and dtype.is_floating_point)]
+    every = [x for x in every if not x.kwargs.get("dropout_p")]
+    return random.Random(title(op)).sample(every, min(count, len(every)))
+
+
+def main(dtype, device, count, *names):
+    from tensorweld._frontends.torch.operators.table import _OPERATORS
+
+    warnings.simplefilter("ignore")
+    dtype, seen, compared, left = getattr(torch, dtype), set(), 0, []
+    for op in operations(dtype):
+        if names and op.name not in names:
+            continue
+        before, misses = compared, 0
+        for sample in samples(op, dtype, int(count)):
+            try:
+                ran = check(op, sample, device, seen)
+            except Exception as error:
+                text = " ".join(str(error).split())[:260]
+                print(f"{title(op)}: {sample.summary()[:330]}\n  {type(error).__name__} {text}")
+                break
+            compared, misses = compared + ran, misses + (not ran)
+            if misses == 3 and compared == before:
+                break
+        left += [title(op)] * (compared == before)
+    print(f"compared {compared}; never compared: {' '.join(left)}")
+    if not names:
+        print(f"not reached: {' '.join(sorted(_OPERATORS.keys() - seen))}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
