@@ -123,10 +123,7 @@ class _Blocking:
             return total.axes
         # Copies that slide along the innermost loop would share loads, and run out of registers.
         *outer, before, last = total.axes
-        steps = [
-            (stride(x.offset, last), stride(x.offset, option.second.axis)) for x in loads_in(total)
-        ]
-        slides = usual(last.extent) <= _WINDOW and any(a == b != 0 for a, b in steps)
+        slides = usual(last.extent) <= _WINDOW and _slides(total, last, option.second.axis)
         return [*outer, last, before] if slides else total.axes
 
     def _streams(self, loop: Loop) -> bool:
@@ -259,16 +256,17 @@ def _count(item: Item, loops: Sequence[Loop]) -> int:
     return math.prod(loop.copies for loop in loops if loop.axis in item.variables)
 
 
+def _slides(total: Reduce, term: Var, copy: Var) -> bool:
+    """Whether the next copy loads what this one loads for a later term."""
+    steps = ((stride(x.offset, term), stride(x.offset, copy)) for x in loads_in(total))
+    return any(a and b and b % a == 0 and 0 < b // a < usual(term.extent) for a, b in steps)
+
+
 def _is_busy(total: Reduce, last: Var, loops: Sequence[Loop]) -> bool:
     sums, items = _count(total.body, loops), walk([total.body])
     least, most_each = _BUSY_BLOCK
     if sums < least or last.high < _WINDOW or any(isinstance(item, Lookup) for item in items):
         return False
     # Steps that share loads, as along a convolution's window, would run out of registers.
-    sliding = any(
-        stride(load.offset, last) == stride(load.offset, loop.axis) != 0
-        for load in loads_in(total)
-        for loop in loops
-        if loop.lanes == 1 < loop.copies
-    )
+    sliding = any(_slides(total, last, x.axis) for x in loops if x.lanes == 1 < x.copies)
     return not sliding and sum(_count(item, loops) for item in items) <= most_each * sums

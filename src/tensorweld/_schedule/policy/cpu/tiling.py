@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from tensorweld._core.dtypes import is_float
 from tensorweld._core.index import ceiling_divide, variables
+from tensorweld._schedule.apply.cpu.blocks import BlocksQuestion, Setting
 from tensorweld._schedule.apply.cpu.regions import Group, Member
 from tensorweld._schedule.apply.cpu.tiles import PitchQuestion, TilesQuestion
 from tensorweld._schedule.choices import WHOLE_CHUNK, Pitch, Tiles
 from tensorweld._schedule.policy.costs import footprint, power_of_two, terms, usual, work
+from tensorweld._schedule.policy.cpu.blocking import choose_blocks
 from tensorweld._schedule.policy.cpu.units import (
     FLOAT_BYTES,
     SLAB_VECTORS,
@@ -55,6 +57,9 @@ def choose_tiles(question: TilesQuestion, target: CpuTarget) -> Tiles:
     granule = min(_granule(group, wanted, target), power_of_two(most))
     while most % granule * _ROUNDED_OFF > most:
         granule //= 2
+    if reuses and not fixed and granule < (block := _vector_block(group, target)):
+        granule, most = block, max(most, block)
+        wanted = _even_tasks(rows // block, wanted, threads)
     tile = most // granule * granule
     if group.owning.pieces > 1:  # or else each owner would sort and pack the same rows again
         tile = min(
@@ -177,6 +182,33 @@ def _granule(group: Group, tasks: int, target: CpuTarget) -> int:
         slab = slab_floats(target)
         return min(slab, power_of_two(max(share, 2 * slab // SLAB_VECTORS)))
     return min(_GRANULE, power_of_two(share // _GRANULES_IN_A_TASK))
+
+
+def _vector_block(group: Group, target: CpuTarget) -> int:
+    """The rows in a register block, if the busiest stage is a sum with vectors along the rows.
+
+    A convolution's channels are such rows. Any that a tile left over would be done one by one.
+    """
+    stage, row = max(group.members, key=lambda member: terms(member.stage))
+    if not (stage.reductions and isinstance(group.rows, int)):
+        return 1
+    setting = Setting(frozenset(load.buffer for load in stage.loads), ())
+    loops = choose_blocks(BlocksQuestion(stage, setting), target).loops
+    block = max(
+        x.lanes * x.copies if x.lanes > 1 and stage.axes[x.axis] is row else 1 for x in loops
+    )
+    block = power_of_two(max(min(block, group.rows // target.threads), 1))
+    return block if group.rows % block == 0 else 1
+
+
+def _even_tasks(granules: int, least: int, threads: int) -> int:
+    """The fewest tasks from `least` on that leave no thread more granules than they must."""
+
+    def longest(tasks: int) -> int:
+        each = ceiling_divide(granules, tasks)
+        return each * ceiling_divide(ceiling_divide(granules, each), threads)
+
+    return min(range(least, 2 * least + 1, threads), key=longest)
 
 
 def choose_pitch(question: PitchQuestion, target: CpuTarget) -> Pitch:
