@@ -1,32 +1,32 @@
 """torch's own sample inputs for its operations, with eager torch as the oracle.
 
-python tests/torch_models/samples.py DTYPE DEVICE COUNT [NAME ...] runs more than the tests do.
+python tests/torch_models/samples.py [DTYPE DEVICE COUNT [NAME ...]]
+
+COUNT is the samples for each operation. Without arguments, it makes the tests' quick run.
 """
 
 import random
 import sys
 import warnings
+import zlib
 
-import pytest
+import torch
+from functorch.compile import aot_function, min_cut_rematerialization_partition, nop
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils import _pytree as pytree
 
-torch = pytest.importorskip("torch", reason="the back end is for it")
-pytest.importorskip("expecttest", reason="torch's samples import it")
-
-from functorch.compile import aot_function, min_cut_rematerialization_partition, nop  # noqa: E402
-from torch.testing._internal.common_methods_invocations import op_db  # noqa: E402
-from torch.utils import _pytree as pytree  # noqa: E402
-
-import tensorweld as tw  # noqa: E402
-from tensorweld._frontends.torch import bags  # noqa: E402
-from tensorweld._frontends.torch.backend import Compiler  # noqa: E402
-from tensorweld._frontends.torch.decompositions import decompositions  # noqa: E402
+import tensorweld as tw
+from tensorweld._frontends.torch import bags
+from tensorweld._frontends.torch.backend import Compiler
+from tensorweld._frontends.torch.decompositions import decompositions
+from tensorweld._frontends.torch.operators.table import _OPERATORS
 
 # Their results are random, unset, or among equals not defined.
 UNDEFINED = """bernoulli empty empty_like empty_permuted empty_strided new_empty new_empty_strided
 nn.functional.alpha_dropout nn.functional.dropout nn.functional.dropout2d nn.functional.dropout3d
 nn.functional.feature_alpha_dropout nn.functional.multi_head_attention_forward rand_like randn
 randn_like resize_ resize_as_"""
-TOLERANCES = {torch.float16: 2e-2, torch.bfloat16: 1e-1, torch.float32: 3e-4}
+TOLERANCES = {torch.float16: 1e-2, torch.bfloat16: 4e-2, torch.float32: 3e-4}
 
 
 def title(op):
@@ -37,6 +37,11 @@ def operations(dtype):
     supported = (op for op in op_db if dtype in op.supported_dtypes("cpu"))
     undefined = UNDEFINED.split() + ["topk"] * (dtype not in (torch.float32, torch.float64))
     return [op for op in supported if op.name not in undefined]
+
+
+def is_near(op):
+    """Whether it is outside the families that are all left to torch, and slow to set up."""
+    return not op.name.startswith(("fft.", "linalg.", "special.", "masked.", "jiterator", "signal"))
 
 
 def outcome(function, tensors):
@@ -97,7 +102,9 @@ def check(op, sample, device, seen):
     for x, y in zip(found, wanted, strict=True):
         limit = max(TOLERANCES.get(each.dtype, 1e-7) for each in (y, *tensors))
         limit *= y.is_floating_point()
-        torch.testing.assert_close(x, y, rtol=limit, atol=limit, equal_nan=True)
+        # torch adds up some 16-bit floats in 16 bits, and so loses small results among large ones.
+        scale = y.nan_to_num(0, 0, 0).abs().max().item() if limit > 1e-3 and y.numel() else 1
+        torch.testing.assert_close(x, y, rtol=limit, atol=limit * max(scale, 1), equal_nan=True)
     seen |= names
     return True
 
@@ -109,29 +116,41 @@ def samples(op, dtype, count):
     return random.Random(title(op)).sample(every, min(count, len(every)))
 
 
-def main(dtype, device, count, *names):
-    from tensorweld._frontends.torch.operators.table import _OPERATORS
-
-    warnings.simplefilter("ignore")
-    dtype, seen, compared, left = getattr(torch, dtype), set(), 0, []
-    for op in operations(dtype):
-        if names and op.name not in names:
-            continue
-        before, misses = compared, 0
-        for sample in samples(op, dtype, int(count)):
+def compare(cases):
+    """Each case is an operation, a dtype, a device and a count. Differences end with status 1."""
+    seen, compared, wrong = set(), 0, 0
+    for op, dtype, device, count in cases:
+        for sample in samples(op, dtype, count):
             try:
-                ran = check(op, sample, device, seen)
+                compared += check(op, sample, device, seen)
             except Exception as error:
-                text = " ".join(str(error).split())[:260]
-                print(f"{title(op)}: {sample.summary()[:330]}\n  {type(error).__name__} {text}")
+                print(f"{title(op)} of {sample.summary()}\n  {error!r}", flush=True)
+                wrong += 1
                 break
-            compared, misses = compared + ran, misses + (not ran)
-            if misses == 3 and compared == before:
-                break
-        left += [title(op)] * (compared == before)
-    print(f"compared {compared}; never compared: {' '.join(left)}")
-    if not names:
-        print(f"not reached: {' '.join(sorted(_OPERATORS.keys() - seen))}")
+    print(f"{compared} samples match, and {wrong} operations differ")
+    if wrong:
+        sys.exit(1)
+    return seen
+
+
+def quick_cases():
+    """Compiling them all takes minutes, so most run on the reference device."""
+    for dtype, share in [(torch.float32, 1), (torch.int64, 8), (torch.bfloat16, 16)]:
+        for op in filter(is_near, operations(dtype)):
+            number = zlib.crc32(f"{title(op)} {dtype}".encode())
+            if number % share == 0:
+                yield op, dtype, "reference" if number % 7 else "cpu", 1
+
+
+def main(dtype=None, device=None, count=None, *names):
+    warnings.simplefilter("ignore")
+    if dtype is None:
+        missed = _OPERATORS.keys() - compare(quick_cases())
+        assert len(missed) < 0.3 * len(_OPERATORS), sorted(missed)
+    else:
+        dtype = getattr(torch, dtype)
+        chosen = (op for op in operations(dtype) if not names or op.name in names)
+        compare((op, dtype, device, int(count)) for op in chosen)
 
 
 if __name__ == "__main__":
