@@ -42,7 +42,7 @@ class Tasks:
         model = entry.runner._model
         runner = CpuRunner(model.program, model.target, timed=True)
         self._arrays, self._launch = arrays + entry._held, LAUNCH(self._timed_launch)
-        self._call = runner.call(runner._loaded.library, {BATCH: size}, workers=1)
+        self._call = runner.call(runner._loaded, {BATCH: size}, workers=1)
         self._call._template[frame.LAUNCH] = ctypes.cast(self._launch, ctypes.c_void_p).value
         self._runs = 0
         self.run()

@@ -48,11 +48,16 @@ def fault_in_case(case, device, seed=0, passes=()):
         executable = Executable(list(case.inputs), case.outputs, options, case.donations)
         if fault := fault_in_graph(executable.program.outputs):
             return fault
+        keeps = device == "cpu" and seed % 3 == 0 and not case.donations
+        if keeps:  # the first call then packs for the second
+            executable.program = replace(executable.program, steady=len(executable.program.inputs))
         with guarded_buffers(device, at_end, separate=seed % 5 != 0):
             if device != "reference" and seed % 7 >= MODEL_SEEDS:
                 choices = drawn_choices(executable, seed)
                 if choices and not executable.runner.adopt(choices.to_json()):
                     return "its choices did not give the same schedule again"
+            if keeps:
+                executable(arrays, case.sizes)
             found = [np.asarray(x) for x in executable(arrays, case.sizes)]
     except Exception as error:
         if type(error) is not type(expected):

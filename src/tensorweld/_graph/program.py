@@ -19,12 +19,14 @@ class Program:
     Each pair in `donations` is the position of an output and that of an input of the same type.
     The output is written over that input, and only once every index has been found in range.
     If those inputs are `expendable`, it may be written sooner, which lets more kernels join.
+    The last inputs, as many as are `steady`, never change, so copies of them may outlast a call.
     """
 
     inputs: tuple[Node, ...]
     outputs: tuple[Node, ...]
     donations: tuple[tuple[int, int], ...] = ()
     expendable: bool = field(default=False, kw_only=True)
+    steady: int = field(default=0, kw_only=True)
 
     @cached_property
     def nodes(self) -> list[Node]:

@@ -40,6 +40,7 @@ class Options:
     tune: bool | float = False
     pinned: bool = False  # `cuda:0` was asked for, which `device` spells as `cuda`
     precision: str = "float32"
+    keeps_packs: bool = False  # of the stored arrays, which then must never change
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "pinned", self.pinned or self.device == "cuda:0")
@@ -100,6 +101,7 @@ class Executable:
             tuple(outputs),
             tuple((donations or {}).items()),
             expendable=expendable,
+            steady=len(stored) * options.keeps_packs,
         )
         self.requirements = requirements_of(ordered([*self.written, *outputs]))
 

@@ -72,4 +72,6 @@ def prepared(program: Program) -> NormalProgram:
     parts = {step: normalise(step.program) for step in whole.straights}
     checks = tuple(check for part in parts.values() for check in part.checks)
     settings = program.inputs, program.outputs, program.donations, checks
-    return NestedProgram(*settings, expendable=program.expendable, outline=whole, parts=parts)
+    return NestedProgram(
+        *settings, expendable=program.expendable, steady=program.steady, outline=whole, parts=parts
+    )

@@ -64,7 +64,7 @@ class NormalProgram(Program):
     def fingerprint(self) -> str:
         """Equal for programs that compile to the same code."""
         parts: list[object] = [_spelled(self.inputs, self.roots), self.donations, self.expendable]
-        parts.append([(x.name, x.high) for x in self.symbols])
+        parts += [self.steady, [(x.name, x.high) for x in self.symbols]]
         parts += [(check.span, check.total) for check in self.checks]
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
@@ -116,6 +116,7 @@ def normalise(program: Program) -> NormalProgram:
         program.donations,
         tuple(checks.values()),
         expendable=program.expendable,
+        steady=program.steady,
     )
 
 

@@ -46,7 +46,10 @@ _NOTHING = np.zeros(16, np.int64)  # stands in for empty arrays, whose address m
 
 
 class Call:
-    """`last` are the arrays that follow the caller's. `separate` is as `memory.SEPARATE`."""
+    """The `last` arrays follow the caller's, and then the `kept`, which a first call fills.
+
+    `separate` is as `memory.SEPARATE`.
+    """
 
     def __init__(
         self,
@@ -54,18 +57,20 @@ class Call:
         library: Any,
         sizes: Sizes,
         last: Sequence[Array],
+        kept: Sequence[Array],
         threads: int,
         separate: bool,
     ) -> None:
         self._library, self._run = library, _RUN(library["run"])
-        self._checks, self._sizes, self._last = program.checks, dict(sizes), tuple(last)
+        self._checks, self._sizes, self._last = program.checks, dict(sizes), (*last, *kept)
+        self._unset = kept[0] if kept else None
         self._donations, donated = sorted(program.donations), dict(program.donations)
         outputs = [x for n, x in enumerate(program.outputs) if n not in donated]
         self._allocators = [memory.allocator(x.type.sized(sizes), x.dtype) for x in outputs]
         self._has_empty = any(0 in x.type.sized(sizes) for x in (*program.inputs, *outputs))
         self._separate = separate
         self._lay_out([sizes[symbol] for symbol in program.symbols], threads)
-        count = len(program.inputs) + len(program.tables) + len(outputs) + 1
+        count = len(program.inputs) + len(program.tables) + len(kept) + len(outputs) + 1
         self._fill, self._first = struct.Struct(f"{count}q").pack_into, 8 * len(self._template)
         self._template.extend([0] * count)
         self._frames: list[tuple[array[int], ctypes.c_void_p]] = []  # those that no thread has
@@ -96,6 +101,8 @@ class Call:
             if frame[STOP]:
                 interrupts.raise_fetched(frame)
             raise self._checks[failed - 1].error(frame[DISTANCE], self._sizes)
+        if (flag := self._unset) is not None:  # threads that raced wrote the same bytes
+            flag[0], self._unset = 1, None
         return_arena(arena)
         self._frames.append(held)
         for output, donated in self._donations:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from tensorweld._backends.cpu.driver import Driver
 from tensorweld._backends.cpu.host import Processor
+from tensorweld._core.index import known
 from tensorweld._graph.node import Sizes
 from tensorweld._graph.program import Report
 from tensorweld._schedule.apply.cpu.nesting import schedule_program
@@ -35,6 +36,7 @@ class Compilation:
         self.steps, self._checks = scheduled.steps, [buffer for _, buffer in scheduled.checks]
         self.choices = replace(self.chooser.choices, searched=bool(given and given.searched))
         self.memory = plan_steps(self.steps, scheduled.homes, share_memory)
+        self.kept = [known(buffer.bytes, {}) for buffer in scheduled.kept]
 
     def driver(self, processor: Processor, timed: bool = False, embedded: bool = False) -> Driver:
         return Driver(self.program, self._scheduled, self.memory, processor, timed, embedded)
@@ -43,6 +45,7 @@ class Compilation:
         driver = self.driver(processor)
         sources = {x: driver.module.sources[name] for x, (name, _) in driver.functions.items()}
         kernels = describe_steps(self.steps, sources, self._checks, sizes)
-        held = (self.memory.held(x, sizes, self.target.threads) for x in ("scratch", "workspace"))
+        held = [self.memory.held(x, sizes, self.target.threads) for x in ("scratch", "workspace")]
+        held[1] += sum(self.kept)
         usual = model(self.target) if self.choices.searched else None
         return Report(tuple(kernels), *held, choices=describe_choices(self.chooser, usual))

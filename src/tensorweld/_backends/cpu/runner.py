@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import json
 import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import llvmlite
+import numpy as np
 
 from tensorweld._backends.cache import cached
 from tensorweld._backends.cpu import host, memory, native
 from tensorweld._backends.cpu.call import Call
 from tensorweld._backends.cpu.compile import Compilation
 from tensorweld._core.caching import cached_property
-from tensorweld._core.dtypes import Array
+from tensorweld._core.dtypes import Array, uint8
 from tensorweld._core.garbage import collector_paused
 from tensorweld._core.index import Dim, known
 from tensorweld._core.overwrites import on_copies
@@ -26,9 +28,15 @@ from tensorweld._schedule.target import CpuTarget
 from tensorweld._stages.normalise import NormalProgram
 
 
-class _Loaded(NamedTuple):
+class Loaded(NamedTuple):
     choices: str
     library: Any
+    kept: Sequence[Array]
+
+
+def kept_arrays(sizes: Sequence[int]) -> list[Array]:
+    """For the packs that outlast a call. The first tells whether they have been made."""
+    return [np.zeros(1, np.int32), *(memory.allocate((n,), uint8) for n in sizes[1:])][: len(sizes)]
 
 
 def machine_code(compilation: Compilation, timed: bool) -> bytes:
@@ -70,15 +78,16 @@ class CpuRunner:
         return [x.op.evaluate(x, [], {}) for x in self.program.tables]
 
     @cached_property
-    def _loaded(self) -> _Loaded:
+    def _loaded(self) -> Loaded:
         def make() -> bytes:
             with working("compiling"), collector_paused():
                 compilation = self.compilation()
                 code = machine_code(compilation, self._timed)
-            return compilation.choices.to_json().encode() + b"\n" + code
+            return f"{compilation.choices.to_json()}\n{compilation.kept}\n".encode() + code
 
-        choices, _, code = cached(self.key, make).partition(b"\n")
-        return _Loaded(choices.decode(), native.load(code, ["run", "measure"]))
+        choices, kept, code = cached(self.key, make).split(b"\n", 2)
+        library = native.load(code, ["run", "measure"])
+        return Loaded(choices.decode(), library, kept_arrays(json.loads(kept)))
 
     @property
     def choices(self) -> str:
@@ -90,18 +99,20 @@ class CpuRunner:
         if call is None:
             if len(self._calls) > 256:
                 self._calls.clear()
-            call = self._calls[key] = self.call(self._loaded.library, sizes)
+            call = self._calls[key] = self.call(self._loaded, sizes)
         return call(arrays)
 
     def bound(self, sizes: Sizes, last: Sequence[Array]) -> Bound:
-        return self.call(self._loaded.library, sizes, last).__call__
+        return self.call(self._loaded, sizes, last).__call__
 
     def call(
-        self, library: Any, sizes: Sizes, last: Sequence[Array] = (), workers: int | None = None
+        self, loaded: Loaded, sizes: Sizes, last: Sequence[Array] = (), workers: int | None = None
     ) -> Call:
         """Of any schedule of this program. Fewer `workers` give the same bits."""
         arrays, workers = [*last, *self.tables], workers or self.target.threads
-        return Call(self.program, library, sizes, arrays, workers, self._separate)
+        return Call(
+            self.program, loaded.library, sizes, arrays, loaded.kept, workers, self._separate
+        )
 
     def report(self, sizes: Sizes) -> Report:
         return self.compilation().report(host.processor(), sizes)
@@ -143,7 +154,7 @@ class CpuRunner:
 
     def profile(self, arrays: Sequence[Array], sizes: Sizes) -> list[float]:
         arrays = self.with_donations_copied(arrays)
-        call = self.call(self._clocked._loaded.library, sizes, workers=self.workers)
+        call = self.call(self._clocked._loaded, sizes, workers=self.workers)
         with on_copies():
             call(arrays)  # touches the memory
             return timed_call(call, arrays)[1]

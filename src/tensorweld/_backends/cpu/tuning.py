@@ -8,7 +8,7 @@ from functools import partial
 from tensorweld._backends import cache
 from tensorweld._backends.cpu import native
 from tensorweld._backends.cpu.compile import Compilation
-from tensorweld._backends.cpu.runner import CpuRunner, machine_code, timed_call
+from tensorweld._backends.cpu.runner import CpuRunner, Loaded, kept_arrays, machine_code, timed_call
 from tensorweld._core.dtypes import Array
 from tensorweld._core.overwrites import on_copies
 from tensorweld._graph.node import Sizes
@@ -95,8 +95,11 @@ class TunableRunner(Runner):
         def timer(with_clocks: bool) -> Timer:
             """The many schedules that lose stay out of the cache."""
             library = native.load(machine_code(compilation, with_clocks), ["run", "measure"])
-            return partial(timed_call, model.call(library, sizes, workers=model.workers), arrays)
+            loaded = Loaded("", library, kept_arrays(compilation.kept))
+            return partial(timed_call, model.call(loaded, sizes, workers=model.workers), arrays)
 
         memory, threads = compilation.memory, model.target.threads
         held = sum(memory.held(role, sizes, threads) for role in ("scratch", "workspace"))
-        return Candidate(compilation.chooser, compilation.steps, held, timer)
+        return Candidate(
+            compilation.chooser, compilation.steps, held + sum(compilation.kept), timer
+        )

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,6 +21,7 @@ Feeds = Mapping[str, np.ndarray]
 
 _FEW = 16  # elements of an input that may be compiled in
 _MOST_PROGRAMS, _MOST_SITES = 64, 4096
+_MOST_PACKED = 4  # programs that each keep a copy of the weights, in the order that suits them
 
 
 class Runner:
@@ -97,12 +99,13 @@ class Runner:
             return self._translate(known | dict(zip(given, tensors, strict=True)))
 
         inputs, sizes = self._generalised(given)
+        options = replace(self._options, keeps_packs=len(self._programs) < _MOST_PACKED)
         if sizes:
             try:
-                return Compiled(translate, inputs, sizes, self._options), sizes
+                return Compiled(translate, inputs, sizes, options), sizes
             except tw.TensorweldError:
                 pass  # an error of the caller's comes again, in numbers that they know
-        return Compiled(translate, [x.at(sizes) for x in inputs], {}, self._options), {}
+        return Compiled(translate, [x.at(sizes) for x in inputs], {}, options), {}
 
     def _generalised(self, feeds: Feeds) -> tuple[list[Input], Sizes]:
         """Axes that were and are equal share a symbol. 0 and 1 broadcast, and so stay numbers."""
