@@ -139,6 +139,8 @@ class Drawer:
             copies = self.some(2, 3, 4) if n in blocked else 1
             spread = copies > 1 and self.maybe(0.3)
             loops.append(c.Block(n, lanes if n == vector else 1, copies, spread))
+            if len(loops) > 1 and not spread and self.maybe(0.3):
+                loops[-1] = replace(loops[-1], merged=question._allows_merging(*loops[-2:]))
         return c.Blocks(
             loops=tuple(loops),
             orders=tuple(tuple(self.order(len(total.axes))) for total in stage.reductions),

@@ -168,6 +168,7 @@ class Block(Part):
     lanes: int = 1
     copies: int = 1
     spread: bool = False  # take the copies from far apart
+    merged: bool = False  # make one loop of this and the one around it, so that copies run on
 
 
 @dataclass(frozen=True)

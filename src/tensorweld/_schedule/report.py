@@ -23,7 +23,7 @@ from tensorweld._schedule.steps import (
     regions_of,
 )
 from tensorweld._stages.expression import Apply, Buffer, walk
-from tensorweld._stages.flow import Choose, Repeat
+from tensorweld._stages.flow import PACKED, Choose, Repeat
 from tensorweld._stages.stage import Stage
 from tensorweld._stages.text import formula
 
@@ -71,7 +71,8 @@ def _placed(
     for step in steps:
         if isinstance(step, Choose):
             for number, branch in enumerate(step.branches):
-                yield from _placed(branch, sizes, trips, f"{place}branch {number}, ")
+                title = "first call" if step.selector is PACKED else f"branch {number}"
+                yield from _placed(branch, sizes, trips, f"{place}{title}, ")
         elif not isinstance(step, Repeat):
             yield from ((step, region, trips, place) for region in regions_of([step]))
         elif isinstance(step.limit, Buffer):

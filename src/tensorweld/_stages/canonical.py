@@ -12,7 +12,17 @@ from functools import lru_cache
 from weakref import WeakKeyDictionary
 
 from tensorweld._core.index import Atom, Binary, Dim, Product, Symbol, Var, constant_of, terms_of
-from tensorweld._stages.expression import Apply, Buffer, Item, Load, Lookup, Number, Reduce, Value
+from tensorweld._stages.expression import (
+    Apply,
+    Buffer,
+    Item,
+    Load,
+    Lookup,
+    Number,
+    Reduce,
+    Value,
+    walk,
+)
 from tensorweld._stages.stage import Stage
 
 Signature = tuple[tuple[str, ...], tuple[int, ...]]
@@ -47,7 +57,7 @@ def form_with(stage: Stage, extra: Sequence[Load]) -> str:
     def dims(found: Iterable[Dim]) -> str:
         return ",".join([_closed(dim) or _spelled(dim, name) for dim in found])
 
-    for item in (*stage.items, *extra):
+    for item in dict.fromkeys([*stage.items, *walk(extra)]) if extra else stage.items:
         if isinstance(item, Lookup):
             line = f"lookup {numbers[item.value]} {item.listed} {item.ahead} {dims([item.size])}"
         else:

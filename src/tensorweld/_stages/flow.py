@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
 
+from tensorweld._core.dtypes import int32
 from tensorweld._core.index import Dim
 from tensorweld._graph.node import Node
 from tensorweld._graph.program import Program
@@ -64,6 +65,8 @@ class Choose(Generic[_Step]):
     selector: Buffer
     branches: Sequence[Sequence[_Step]]
 
+
+PACKED = Buffer("packed", int32, (), "external")  # 0 until the packs that outlast a call are made
 
 Flow: TypeAlias = "Straight | Pass | Point | Swap | Repeat[Flow] | Choose[Flow]"
 

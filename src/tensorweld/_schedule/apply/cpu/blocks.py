@@ -79,6 +79,9 @@ class BlocksQuestion(StageQuestion[Blocks]):
             return False
         if sum(n > 1 for n in widths) > 1 or not all(map(self._allows_loop, loops)):
             return False
+        pairs = zip((None, *loops), loops, strict=False)
+        if any(x.merged and (choice.joins or not self._allows_merging(y, x)) for y, x in pairs):
+            return False
         blocked = [stage.axes[loop.axis] for loop in loops if loop.copies > 1]
         if choice.joins and (choice.sum_lanes == 1 or len(blocked) != 1):
             return False
@@ -97,6 +100,12 @@ class BlocksQuestion(StageQuestion[Blocks]):
             return False
         return loop.copies == 1 or self.can_repeat(axis)
 
+    def _allows_merging(self, outer: Block | None, inner: Block) -> bool:
+        if outer is None or outer != Block(outer.axis) or inner.lanes > 1 or inner.spread:
+            return False
+        axes = self.stage.axes[outer.axis], self.stage.axes[inner.axis]
+        return all(isinstance(x.extent, int) and x.extent and self.is_free(x, 1) for x in axes)
+
     def _allows_order(self, loops: tuple[Block, ...]) -> bool:
         """A loop stays inside those that bound it. Stores that may meet keep their order."""
         axes = [self.stage.axes[loop.axis] for loop in loops]
@@ -108,7 +117,7 @@ class BlocksQuestion(StageQuestion[Blocks]):
 
 
 def nest_of(stage: Stage, choice: Blocks) -> Nest:
-    """Without its spread loops, which hide from packing how the operands lie."""
+    """Without its spread and merged loops, which hide from packing how the operands lie."""
     turned = {
         total: reduce(total.combine, [total.axes[n] for n in order], total.body)
         for total, order in zip(stage.reductions, choice.orders, strict=True)
@@ -126,11 +135,19 @@ def nest_of(stage: Stage, choice: Blocks) -> Nest:
     return Nest(stage.rewritten(Rewriter(turned)) if turned else stage, loops, stage, summing)
 
 
-def spread(nest: Nest, choice: Blocks) -> Nest:
-    """Take a block's rows from far apart, so that each copy reads one long stream."""
+def regrouped(nest: Nest, choice: Blocks) -> Nest:
+    """Take a block's rows from far apart, so that each copy reads one long stream; or from
+    several short lines, whose ends would otherwise each get a small block.
+    """
     loops: list[Loop] = []
     changes: dict[Var, Dim] = {}
     for loop, block in zip(nest.loops, choice.loops, strict=True):
+        if block.merged:
+            outer, inner = loops.pop().axis, loop.axis
+            both = Var(f"{outer.name}{inner.name}", outer.extent * inner.extent)
+            changes |= {outer: both.index // inner.extent, inner: both.index % inner.extent}
+            loops.append(Loop(both, 1, loop.copies))
+            continue
         if not block.spread:
             loops.append(loop)
             continue

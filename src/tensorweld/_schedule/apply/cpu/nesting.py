@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from tensorweld._core.dtypes import int32
 from tensorweld._schedule.apply.cpu.repetition import Repetition
 from tensorweld._schedule.apply.cpu.routines import routine_regions
 from tensorweld._schedule.apply.cpu.scheduler import schedule
 from tensorweld._schedule.chooser import Chooser
 from tensorweld._schedule.steps import Step, Verify, kernels_of
 from tensorweld._stages.expression import Buffer
-from tensorweld._stages.flow import Choose, Flow, Pass, Repeat, Straight
+from tensorweld._stages.flow import PACKED, Choose, Flow, Pass, Repeat, Straight
 from tensorweld._stages.nested import NestedProgram
 from tensorweld._stages.normalise import Check, NormalProgram
 from tensorweld._stages.pipeline import build_stages
@@ -55,7 +54,7 @@ def _keep(whole: Scheduled, first_call: list[Step], place: int) -> None:
     written = dict.fromkeys(x for kernel in kernels_of(first_call) for x in kernel.stage.written)
     homes = {x: Buffer(x.name, x.dtype, x.shape, "external") for x in written}
     whole.homes |= homes
-    whole.kept = [Buffer("packed", int32, (), "external"), *homes.values()]
+    whole.kept = [PACKED, *homes.values()]
     whole.arrays[place:place] = whole.kept
     whole.steps.insert(0, Choose(whole.kept[0], [first_call, []]))
 

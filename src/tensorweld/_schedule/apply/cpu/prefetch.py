@@ -1,4 +1,4 @@
-"""While a kernel works through its lists, fetch the rows that it or those lists will need next."""
+"""While a kernel works through its ids, fetch the rows that it or its lists will need next."""
 
 from __future__ import annotations
 
@@ -6,23 +6,25 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tensorweld._core.index import Dim, Var, ceiling_divide, variables
+from tensorweld._core.index import Dim, Var, ceiling_divide, minimum, variables
 from tensorweld._schedule.access import indices, range_of
 from tensorweld._schedule.choices import Prefetch
 from tensorweld._schedule.chooser import Chooser, Question
 from tensorweld._schedule.steps import TILE_START, Listing, Loop, Nest, Tiling
 from tensorweld._schedule.target import CACHE_LINE
-from tensorweld._stages.canonical import form
+from tensorweld._stages.canonical import form, spelled
 from tensorweld._stages.expression import Load, Rewriter, lookups
 from tensorweld._stages.stage import stride
 
-_AHEAD = Var("ahead", 2)  # stands for the distance until that is chosen
+_AHEAD = Var("ahead", 64)  # stands for the distance until that is chosen
+_LONGEST_PICK = 128  # elements; a processor has noticed a stream by then
 
 
 class Option(NamedTuple):
     own: bool  # an operand of the kernel itself, and not of one of its lists
     outer: tuple[Loop, ...]  # the loops around the one that would fetch it
     lines: int  # that each iteration of that one would fetch
+    table: Dim = 0  # its bytes, if ids pick the rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +39,8 @@ class PrefetchQuestion(Question[Prefetch]):
     def key(self) -> Hashable:
         stage = self.nest.stage
         loops = tuple((stage.axes.index(x.axis), x.block) for x in self.nest.loops)
-        return form(stage), loops, tuple((x.own, x.lines) for x in self.options), self.is_owned
+        options = tuple((x.own, x.lines, spelled(x.table)) for x in self.options)
+        return form(stage), loops, options, self.is_owned
 
     @property
     def subject(self) -> str:
@@ -56,6 +59,11 @@ def prefetching(nest: Nest, listings: Sequence[Listing], tiling: Tiling, chooser
 def prefetching_slabs(nest: Nest, tiling: Tiling, chooser: Chooser) -> Nest:
     """Where a tile is a slab of columns, its rows lie too far apart for the processor to follow."""
     return _chosen(nest, list(_next_pieces(nest, tiling.tile)), True, chooser)
+
+
+def prefetching_picks(nest: Nest, chooser: Chooser) -> Nest:
+    """Where each row of a kernel reads or writes the row that an id picks."""
+    return _chosen(nest, list(_next_picks(nest)), False, chooser)
 
 
 def _chosen(
@@ -90,6 +98,23 @@ def _next_pieces(nest: Nest, tile: int) -> Iterator[tuple[Option, list[Load]]]:
             if variables(start).isdisjoint(x for y in nest.stage.reductions for x in y.axes):
                 lines = _lines(load, start, tile)
                 yield Option(True, (), len(lines)), lines
+
+
+def _next_picks(nest: Nest) -> Iterator[tuple[Option, list[Load]]]:
+    if len(nest.loops) < 2 or nest.stage.reductions:
+        return
+    *outer, row, column = nest.loops
+    width, count = column.axis.extent, row.axis.extent
+    if row.block > 1 or lookups(count) or not isinstance(width, int):
+        return
+    # The id must be read, and so from within the loop.
+    later = Rewriter({row.axis: minimum(row.axis.index + _AHEAD.index, count - 1), column.axis: 0})
+    for load in dict.fromkeys(Load(x.buffer, x.offset) for x in nest.stage.accesses):
+        picking = frozenset().union(*(x.variables for x in lookups(load.offset)))
+        whole = stride(load.offset, column.axis) == 1 and column.axis not in picking
+        if whole and row.axis in picking:
+            lines = _lines(load, later.dim(load.offset), min(width, _LONGEST_PICK))
+            yield Option(True, tuple(outer), len(lines), load.buffer.bytes), lines
 
 
 def _next_ids(

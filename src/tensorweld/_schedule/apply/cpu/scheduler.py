@@ -7,13 +7,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from tensorweld._core.index import Dim, bounds, product, ravel
-from tensorweld._schedule.apply.cpu.blocks import BlocksQuestion, Setting, nest_of, spread
+from tensorweld._schedule.apply.cpu.blocks import BlocksQuestion, Setting, nest_of, regrouped
 from tensorweld._schedule.apply.cpu.columns import by_columns, reuse_whole, with_slabs
 from tensorweld._schedule.apply.cpu.dots import in_words
 from tensorweld._schedule.apply.cpu.lists import Lister
 from tensorweld._schedule.apply.cpu.packing import Packer, PacksQuestion
 from tensorweld._schedule.apply.cpu.partial_sums import share_sums
-from tensorweld._schedule.apply.cpu.prefetch import prefetching, prefetching_slabs
+from tensorweld._schedule.apply.cpu.prefetch import (
+    prefetching,
+    prefetching_picks,
+    prefetching_slabs,
+)
 from tensorweld._schedule.apply.cpu.recompute import recompute
 from tensorweld._schedule.apply.cpu.regions import Group, Member, alone, form_groups
 from tensorweld._schedule.apply.cpu.repetition import Repetition
@@ -197,6 +201,8 @@ class _Scheduler:
                 nest = prefetching_slabs(nest, tiling, chooser)
             elif is_listed and tiling.length != tiling.rows:
                 nest = prefetching(nest, listings, tiling, chooser)
+            elif not is_listed:
+                nest = prefetching_picks(nest, chooser)
             sites = tuple(chooser.trail[begun:])
             serving: list[Kernel] = [
                 *listings,
@@ -227,11 +233,11 @@ class _Scheduler:
         nest = nest_of(stage, blocks)
         packs = self.chooser.ask(PacksQuestion(nest, setting))
         nest, once, each_tile = around.packer.packed(nest, packs, words)
-        return spread(nest, blocks), once, each_tile
+        return regrouped(nest, blocks), once, each_tile
 
     def _plain_nest(self, stage: Stage) -> Nest:
         blocks = self.chooser.ask(BlocksQuestion(stage))
-        return replace(spread(nest_of(stage, blocks), blocks), sites=(self.chooser.trail[-1],))
+        return replace(regrouped(nest_of(stage, blocks), blocks), sites=(self.chooser.trail[-1],))
 
 
 def _without_unread(steps: list[Step]) -> list[Step]:

@@ -46,6 +46,8 @@ _UNROLLED = 4  # a product keeps a core so busy that even its loop's counting is
 _BUSY_BLOCK = (8, 3)  # which holds from so many sums on, with at most so many items for each
 _SUMMED_ROWS = 2  # that add to the same elements in one go
 _WAITING_SUMS = 4  # registers that finished sums may hold while later ones are added
+_MERGED_TERMS = 64  # in a sum, to repay the division that finds each copy's row
+_MERGING = 1.02  # times the cycles, as each copy then has an address of its own
 
 
 class _Option(NamedTuple):
@@ -53,6 +55,7 @@ class _Option(NamedTuple):
     first: Loop | None
     second: Loop | None
     sums_in_vectors: bool = False
+    merged: bool = False  # the second loop with the one around it
 
 
 def choose_spelling(question: SpellingQuestion, target: CpuTarget) -> Spelling:
@@ -92,12 +95,13 @@ class _Blocking:
             yield from self._blocks(self.free[-1] if self.free else None, True)
 
     def completed(self, option: _Option) -> Blocks:
-        stage, (_, first, second, sums_in_vectors) = self.stage, option
+        stage, (_, first, second, sums_in_vectors, merged) = self.stage, option
         blocks = {x.axis: x for x in (first, second) if x}
         loops = [blocks.get(axis, Loop(axis)) for axis in self._order(first)]
         spread = first if first and sums_in_vectors and self._streams(first) else None
         listed = tuple(
-            Block(stage.axes.index(x.axis), x.lanes, x.copies, x is spread) for x in loops
+            Block(stage.axes.index(x.axis), x.lanes, x.copies, x is spread, merged and x is second)
+            for x in loops
         )
         summed = [self._sum_order(total, option) for total in stage.reductions]
         pairs = list(zip(stage.reductions, summed, strict=True))
@@ -157,6 +161,26 @@ class _Blocking:
                 loop = Loop(first, lanes, copies)
                 for second in self._seconds(first, copies):
                     yield _Option(cycles_each(tallies, loop, second), loop, second, sums_in_vectors)
+                    if second and lanes > 1 and (lines := self._lines(first, second)):
+                        found = cycles_each(tallies, loop, second, lines) * _MERGING
+                        yield _Option(found, loop, second, merged=True)
+
+    def _lines(self, vector: Var, second: Loop) -> int:
+        """The extent of the loop around `second`, if its blocks might as well run on into that.
+
+        They may in an image whose windows overlap, since that is never packed along its rows.
+        """
+        stage, inner, reuse = self.stage, second.axis, self.estimator.reuse
+        outer = stage.axes[max(stage.axes.index(inner) - 1, 0)]
+        if not reuse or outer in (inner, vector) or outer not in self.free:
+            return 0
+        if not (isinstance(outer.extent, int) and isinstance(inner.extent, int)):
+            return 0
+        summed = [(x, total) for total in stage.reductions for x in loads_in(total)]
+        alike = all((outer in x.variables) == (inner in x.variables) for x, _ in summed)
+        windows = any(inner in x.variables and not reuse.reads(x, total) for x, total in summed)
+        long = max(iterations(total.axes) for total in stage.reductions) >= _MERGED_TERMS
+        return outer.extent if alike and windows and long else 0
 
     def _slab_vectors(self, axis: Var) -> int:
         summed = ((total, load) for total in self.stage.reductions for load in loads_in(total))

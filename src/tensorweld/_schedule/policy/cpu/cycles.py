@@ -29,6 +29,7 @@ _ADDING_LANES = 8  # operations to add up a vector
 _SHUFFLED = 2  # loads that it takes to load a vector and shuffle it in
 _SINGLE_LANE = 2.5  # and to load one element and insert it
 _LONE_FETCH = (2, 0.5)  # vectors that a run of lone elements brings, and the most for each
+_NEAR = (1, 2)  # elements between copies that share a fetch; a convolution's stride may be 2
 
 
 class Tally(NamedTuple):
@@ -111,7 +112,7 @@ class Estimator:
         # A lone element brings its neighbours along, which later terms or other copies may use.
         summed = total.axes if total else ()
         run = max((usual(a.extent) for a in summed if stride(access.offset, a) == 1), default=1)
-        apart = frozenset(axis for axis in axes if stride(access.offset, axis) != 1)
+        apart = frozenset(axis for axis in axes if stride(access.offset, axis) not in _NEAR)
         for_a_run, most = _LONE_FETCH
         tally.fetched[apart] += max(1 / self.lanes, min(for_a_run / run, most))
 
@@ -128,15 +129,18 @@ class Estimator:
         return _SINGLE_LANE * min(self.lanes, usual(vector.extent))
 
 
-def cycles_each(tallies: list[Tally], first: Loop, second: Loop | None) -> float:
-    """Cycles for one element, counting the smaller blocks at the ends of the axes."""
+def cycles_each(tallies: list[Tally], first: Loop, second: Loop | None, lines: int = 1) -> float:
+    """Cycles for one element, counting the smaller blocks at the ends of the axes.
+
+    The `second` loop runs through its axis as many times as there are `lines`.
+    """
     found = 0.0
     for copies, blocks in _blocks_of(usual(first.axis.extent), first.lanes, first.copies):
         counts = {first.axis: copies}
         if second is None:
             found += blocks * cycles(tallies, counts)
             continue
-        for count, more in _blocks_of(usual(second.axis.extent), 1, second.copies):
+        for count, more in _blocks_of(lines * usual(second.axis.extent), 1, second.copies):
             found += blocks * more * cycles(tallies, counts | {second.axis: count})
     return found
 
