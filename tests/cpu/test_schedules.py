@@ -232,3 +232,24 @@ def test_no_backward_kernel_reads_a_buckets_weights_an_element_at_a_time():
     kernels = tw.Trainer(b.build(out**2)).plan().kernels
     (kernel,) = (kernel for kernel in kernels if kernel.name.startswith("where+scatter_add"))
     assert "_packed" in kernel.formula
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3])
+def test_a_small_image_with_many_channels_runs_in_whole_blocks(threads):
+    random = np.random.default_rng(0)
+    x, weight = (random.standard_normal(s, np.float32) for s in [(1, 96, 7, 7), (192, 96, 3, 3)])
+    ours = tw.jit(lambda x, weight: nn.conv2d(x, weight, padding=1), threads=threads)
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x[0], 1)[1:-1], (3, 3), (1, 2))
+    expected = np.einsum("cyxuv,ocuv->oyx", windows, weight, dtype=np.float64)
+    np.testing.assert_allclose(ours(x, weight)[0], expected, atol=3e-4)
+    busiest = max(ours.plan(x, weight).kernels, key=lambda kernel: kernel.operations)
+    assert "rows" not in busiest.formula
+
+
+@pytest.mark.parametrize(("rows", "prefetches"), [(50, False), (50_000, True)])
+def test_rows_that_ids_pick_from_a_large_table_are_prefetched(rows, prefetches):
+    random = np.random.default_rng(0)
+    table, ids = random.standard_normal((rows, 64), np.float32), random.integers(rows, size=301)
+    ours = tw.jit(lambda table, ids: nn.embedding(ids, table) * 2)
+    np.testing.assert_array_equal(ours(table, ids), table[ids] * 2)
+    assert any("prefetch" in x.source for x in ours.plan(table, ids).kernels) == prefetches
