@@ -168,7 +168,7 @@ class _Blocking:
     def _lines(self, vector: Var, second: Loop) -> int:
         """The extent of the loop around `second`, if its blocks might as well run on into that.
 
-        They may in an image whose windows overlap, since that is never packed along its rows.
+        They may in an image whose windows overlap or skip, since that is not packed along its rows.
         """
         stage, inner, reuse = self.stage, second.axis, self.estimator.reuse
         outer = stage.axes[max(stage.axes.index(inner) - 1, 0)]
@@ -178,7 +178,10 @@ class _Blocking:
             return 0
         summed = [(x, total) for total in stage.reductions for x in loads_in(total)]
         alike = all((outer in x.variables) == (inner in x.variables) for x, _ in summed)
-        windows = any(inner in x.variables and not reuse.reads(x, total) for x, total in summed)
+        windows = any(
+            inner in x.variables and (stride(x.offset, inner) == 2 or not reuse.reads(x, total))
+            for x, total in summed
+        )
         long = max(iterations(total.axes) for total in stage.reductions) >= _MERGED_TERMS
         return outer.extent if alike and windows and long else 0
 
