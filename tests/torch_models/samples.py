@@ -26,6 +26,7 @@ UNDEFINED = """bernoulli empty empty_like empty_permuted empty_strided new_empty
 nn.functional.alpha_dropout nn.functional.dropout nn.functional.dropout2d nn.functional.dropout3d
 nn.functional.feature_alpha_dropout nn.functional.multi_head_attention_forward rand_like randn
 randn_like resize_ resize_as_"""
+DYNAMIC = 8  # one sample in so many is traced with symbolic sizes, which is slow
 TOLERANCES = {torch.float16: 1e-2, torch.bfloat16: 4e-2, torch.float32: 3e-4}
 
 
@@ -57,7 +58,7 @@ def outcome(function, tensors):
     return [*results, *torch.autograd.grad(moving, sources, shares, materialize_grads=True)]
 
 
-def check(op, sample, device, seen):
+def check(op, sample, device, dynamic, seen):
     """Whether it was compared. The operations that we compiled are added to `seen`."""
     leaves, layout = pytree.tree_flatten((sample.input, sample.args, sample.kwargs))
     tensors = [x for x in leaves if torch.is_tensor(x)]
@@ -87,6 +88,7 @@ def check(op, sample, device, seen):
         compiler,
         decompositions=decompositions(),
         partition_fn=min_cut_rematerialization_partition,
+        dynamic=dynamic,
     )
     try:
         found = outcome(compiled, tensors)
@@ -94,7 +96,7 @@ def check(op, sample, device, seen):
         return False
     except Exception:
         try:
-            outcome(aot_function(called(op.op), nop), tensors)
+            outcome(aot_function(called(op.op), nop, dynamic=dynamic), tensors)
         except Exception:  # torch cannot trace it without us either
             return False
         raise
@@ -120,9 +122,9 @@ def compare(cases):
     """Each case is an operation, a dtype, a device and a count. Differences end with status 1."""
     seen, compared, wrong = set(), 0, 0
     for op, dtype, device, count in cases:
-        for sample in samples(op, dtype, count):
+        for number, sample in enumerate(samples(op, dtype, count), len(op.name)):
             try:
-                compared += check(op, sample, device, seen)
+                compared += check(op, sample, device, number % DYNAMIC == 0, seen)
             except Exception as error:
                 print(f"{title(op)} of {sample.summary()}\n  {error!r}", flush=True)
                 wrong += 1

@@ -56,6 +56,10 @@ LEFT_TO_TORCH = {
     "complex": lambda x: torch.fft.rfft(x + 1).abs() * 2,
     "sized by data": lambda x: (x * 2)[x > 0].exp().sum() + x,
     "strided": strided,
+    "strided at later sizes": lambda x: (x + 1)[:2].as_strided((x.shape[0] // 2, 4), (4, 1)).sin(),
+    "squeezed by data": lambda x: (x[:, 0] == x[:, 0].max()).nonzero().squeeze() + 1,
+    "sized by data and a symbol": lambda x: (x.t().repeat(1, 30)[None][:, x[0] > -9] * 2).view(-1),
+    "empty": lambda x: torch.view_as_complex(x[:0, :2] * 2).abs(),
     "branch": lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x * 2,)) + 1,
 }
 
@@ -116,6 +120,16 @@ def test_results_have_eager_strides_and_aliases(device):
     owners = [[y.untyped_storage().data_ptr() for y in (x, *each)] for each in (found, wanted)]
     assert [*map(owners[0].index, owners[0])] == [*map(owners[1].index, owners[1])]
     x.resize_(100)
+
+
+def test_strides_with_gaps_or_on_axes_of_one_element_are_kept():
+    def function(x, image):
+        return torch.slice_scatter(x, x[:1] + 1, 0, 0, 1), image * 2
+
+    given = torch.randn(4, 12)[:, ::2], torch.randn(2, 4, 4, 1).permute(0, 3, 1, 2)
+    found, wanted = compiled(function)(*given), function(*given)
+    assert_alike(found, wanted)
+    assert [y.stride() for y in found] == [y.stride() for y in wanted]
 
 
 def test_arguments_are_updated_in_place():

@@ -70,14 +70,15 @@ class Convolutional(nn.Module):
         return self.up(y := self.down(x)), self.head(y)
 
 
-def test_a_convolutional_network_in_training():
-    assert_matches(Convolutional(), *([torch.randn(n, 3, 12, 10)] for n in (2, 3)))
-
-
-def test_a_convolutional_network_with_channels_last():
+def test_a_convolutional_network_trains_with_channels_last():
     layout = {"memory_format": torch.channels_last}
+    calls = ([torch.randn(n, 3, 12, 10).to(**layout)] for n in (2, 3))
+    assert_matches(Convolutional().to(**layout), *calls, dynamic=True)
+
+
+def test_a_convolutional_network_in_inference():
     with torch.no_grad():
-        assert_matches(Convolutional().to(**layout).eval(), [torch.randn(2, 3, 9, 9).to(**layout)])
+        assert_matches(Convolutional().eval(), [torch.randn(2, 3, 9, 9)])
 
 
 class Encoder(nn.Module):
@@ -117,6 +118,6 @@ def test_hugging_face_models(kind):
     calls = []
     for shape in [(2, 7), (3, 9)][: 1 + (kind == "llama")]:
         ids, mask = torch.randint(1, 50, shape), torch.ones(shape, dtype=torch.int64)
-        mask[0, -2:] = 0
+        mask[0, -2:] = ids[0, -2:] = 0
         calls.append({"input_ids": ids, "attention_mask": mask, "labels": ids.clone()})
     assert_matches(model, *calls)

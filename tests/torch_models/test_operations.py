@@ -31,6 +31,25 @@ def test_overloads_that_the_samples_miss():
     assert_alike(compiled(function)(*given), function(*given))
 
 
+@pytest.mark.parametrize("scaled", [False, True])
+def test_padding_has_no_gradient_and_passes_none_on(scaled):
+    def function(table):
+        return functional.embedding(torch.arange(8) % 5, table, 1, scale_grad_by_freq=scaled)
+
+    table = torch.ones(6, 1, requires_grad=True)
+    compiled(function)(table).sum().backward()
+    assert table.grad[:, 0].tolist() == [2 - scaled, 0, 2 - scaled, 1, 1, 0]
+
+
+def test_edges_of_values():
+    def function(x, nothing):
+        return 1 / x.relu(), x.sign(), x.masked_scatter(x > 9, nothing), x.clamp(0, 1), x.max(0)[1]
+
+    given = torch.tensor([-0.0, 0.0, torch.nan, -torch.inf, 2]), torch.ones(0)
+    found = compiled(function)(*given)
+    torch.testing.assert_close(found, function(*given), equal_nan=True)
+
+
 def test_integers_are_not_transposed_by_differentiation():
     x, weight = torch.randint(9, (1, 2, 4)), torch.randint(9, (2, 1, 3))
     with pytest.warns(UserWarning, match="aten.convolution"):

@@ -35,14 +35,15 @@ class Compiler:
         self._named: set[str] = set()
 
     def __call__(self, module: fx.GraphModule, examples: Sequence[Any]) -> Any:
-        joined, lacking = split(module, self._options)
+        return make_boxed_func(split(module, self._options, self._lacks).forward)
+
+    def _lacks(self, lacking: Sequence[str]) -> None:
         if lacking and self._strict:
             raise tw.GraphError(f"tensorweld lacks {', '.join(lacking)}, and strict is set")
         for name in lacking:
             if name not in self._named:
                 self._named.add(name)
                 warnings.warn(f"tensorweld lacks {name}, which runs in torch", stacklevel=1)
-        return make_boxed_func(joined.forward)
 
 
 def backend(

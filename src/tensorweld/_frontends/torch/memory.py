@@ -79,6 +79,26 @@ class Reader:
         return array
 
 
+class Writer:
+    """Of C-ordered arrays whose axes are in `order`, as tensors with just these `strides`."""
+
+    def __init__(self, order: Sequence[int], strides: tuple[int, ...] | None) -> None:
+        self._restoring, self._strides = inverse(order), strides
+
+    def __call__(self, array: np.ndarray) -> Any:
+        y, strides = tensor_of(array.transpose(self._restoring)), self._strides
+        if not array.size:
+            strides = strides or _strides([max(n, 1) for n in y.shape], inverse(self._restoring))
+            return torch.empty_strided(y.shape, strides, dtype=y.dtype, device="cpu")
+        if strides is None or y.stride() == strides:
+            return y
+        if all(n == 1 or a == b for n, a, b in zip(y.shape, y.stride(), strides, strict=True)):
+            return y.as_strided_(y.shape, strides)  # such axes tell of a memory format
+        if 0 in strides:
+            return y
+        return torch.empty_strided(y.shape, strides, dtype=y.dtype, device="cpu").copy_(y)
+
+
 def tensor_of(array: np.ndarray) -> Any:
     if array.dtype == tw.bfloat16:
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)

@@ -13,8 +13,8 @@ import tensorweld as tw
 from tensorweld import Tensor
 from tensorweld._frontends.compiling import placeholder
 from tensorweld._frontends.torch import operators
-from tensorweld._frontends.torch.memory import DTYPES, obstacle
-from tensorweld._frontends.torch.symbols import expression, hint
+from tensorweld._frontends.torch.memory import DTYPES, is_dense, obstacle, order_of
+from tensorweld._frontends.torch.symbols import hint
 
 SCALARS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -30,24 +30,20 @@ def is_view(node: fx.Node) -> bool:
 
 
 def _operator(node: fx.Node) -> operators.Operator | None:
-    return operators.find("aten.alias.default" if _changes_nothing(node) else str(node.target))
+    return operators.find(str(node.target))
 
 
-def _changes_nothing(node: fx.Node) -> bool:
-    """Pooling sets the strides of axes of one element, to mark a result as channels-last."""
-    if node.target is not torch.ops.aten.as_strided.default:
-        return False
-    old, new = (
-        [
-            expression(x.storage_offset()),
-            *(
-                (expression(size), expression(size) != 1 and expression(step))
-                for size, step in zip(x.shape, x.stride(), strict=True)
-            ),
-        ]
-        for x in (example(node.args[0]), example(node))
-    )
-    return old == new
+def _order(node: fx.Node) -> list[int]:
+    """Of an argument whose memory is addressed, which must then be all that there is."""
+    base = source = node.args[0]
+    while is_view(base):
+        base = base.args[0]
+    # Where an argument starts in its memory may change from call to call.
+    offset = dict(zip((x.name for x in node.target._schema.arguments), node.args, strict=False))
+    is_absolute = (offset | node.kwargs).get("storage_offset") is not None
+    if not is_dense(example(source)) or (is_absolute and base.op == "placeholder"):
+        raise operators.LackingError("of a part of some memory")
+    return order_of(example(source))
 
 
 def is_random(node: fx.Node) -> bool:
@@ -70,11 +66,16 @@ def translated(node: fx.Node, values: Mapping[fx.Node, Any], key: Callable[[], T
         named["key"] = key()
     if "common" in found.keywords:
         named["common"] = DTYPES[torch.result_type(*map(_promoting, node.args[:2]))]
-    result = found.function(*positional[: 1 if _changes_nothing(node) else None], **named)
+    if "order" in found.keywords:
+        named["order"] = _order(node)
+    result = found.function(*positional, **named)
     results = [
         None if y is None or dtype is None else y.astype(dtype)
         for y, dtype in zip(result if several else [result], dtypes, strict=True)
     ]
+    for y, theirs in zip(results, wanted if several else [wanted], strict=True):
+        if y is not None and y.ndim != theirs.dim():  # a `squeeze` of a size that data decides
+            raise tw.ShapeError(f"{node.target} gives {y.ndim} axes, and not {theirs.dim()}")
     return results if several else results[0]
 
 

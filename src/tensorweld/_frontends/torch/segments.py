@@ -17,7 +17,7 @@ from tensorweld._frontends.compiling import Bound, Compiled, Input, Options
 from tensorweld._frontends.sizes import Dim, Sizes
 from tensorweld._frontends.torch import memory
 from tensorweld._frontends.torch.nodes import example, is_random, translated
-from tensorweld._frontends.torch.symbols import Symbols, expression
+from tensorweld._frontends.torch.symbols import Symbols, evaluated, expression
 
 _MOST_PROGRAMS, _MOST_SITES = 64, 4096
 
@@ -27,15 +27,23 @@ class _Site(NamedTuple):
 
     run: Bound
     readers: list[Callable[[Any], np.ndarray]]
+    writers: list[memory.Writer]
 
 
 class Segment:
-    """It takes the values of `arguments`, and gives those of `outputs` with torch's strides."""
+    """It takes the values of `arguments`, and gives those of `outputs` with torch's strides.
+
+    At sizes for which it cannot be translated, it tells `lacks` and runs in torch.
+    """
 
     def __init__(
-        self, nodes: Sequence[fx.Node], outputs: Sequence[fx.Node], options: Options
+        self,
+        nodes: Sequence[fx.Node],
+        outputs: Sequence[fx.Node],
+        options: Options,
+        lacks: Callable[[Sequence[str]], None],
     ) -> None:
-        self._nodes, self._outputs, self._options = nodes, outputs, options
+        self._nodes, self._outputs, self._options, self._lacks = nodes, outputs, options, lacks
         inside = set(nodes)
         read = dict.fromkeys(x for node in nodes for x in node.all_input_nodes if x not in inside)
         self._tensors, self._floats, self._integers = (
@@ -44,7 +52,6 @@ class Segment:
         )
         self.arguments = [*self._tensors, *self._floats, *self._integers]
         self._orders = {x: memory.order_of(example(x)) for x in (*self._tensors, *outputs)}
-        self._restoring = [memory.inverse(self._orders[y]) for y in outputs]
         self._free = [
             (n, axis)
             for n, x in enumerate(self._tensors)
@@ -59,28 +66,49 @@ class Segment:
         self._dims = [*map(self._symbols.of, self._expressions)]
         self._random = any(map(is_random, nodes))
         self._general: list[Compiled] = []
-        self._sites: dict[tuple[int, ...], _Site] = {}
+        self._sites: dict[tuple[int, ...], _Site | None] = {}
 
     def run(self, *given: Any) -> list[Any]:
         first = len(given) - len(self._integers)
         numbers = (*(given[n].shape[axis] for n, axis in self._free), *given[first:])
-        run, readers = self._sites.get(numbers) or self._site(numbers)
+        try:
+            site = self._sites[numbers]
+        except KeyError:
+            if len(self._sites) >= _MOST_SITES:
+                self._sites.clear()
+            site = self._sites[numbers] = self._site(numbers)
+        if site is None:
+            return self._in_torch(given)
+        run, readers, writers = site
         arrays = [read(x) for read, x in zip(readers, given, strict=False)]
         if self._random:  # from torch's generator, so that `torch.manual_seed` governs it
             arrays.append(torch.empty((), dtype=torch.int64, device="cpu").random_().numpy())
-        pairs = zip(run(arrays), self._restoring, strict=True)
-        return [memory.tensor_of(y.transpose(order)) for y, order in pairs]
+        return [write(y) for write, y in zip(writers, run(arrays), strict=True)]
 
-    def _site(self, numbers: tuple[int, ...]) -> _Site:
-        if len(self._sites) >= _MOST_SITES:
-            self._sites.clear()
-        program, sizes = self._program(numbers)
+    def _in_torch(self, given: Sequence[Any]) -> list[Any]:
+        values = dict(zip(self.arguments, given, strict=True))
+        for node in self._nodes:
+            args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
+            values[node] = node.target(*args, **kwargs)
+        return [values[y] for y in self._outputs]
+
+    def _site(self, numbers: tuple[int, ...]) -> _Site | None:
+        try:
+            program, sizes = self._program(numbers)
+        except (tw.ShapeError, tw.TraceError) as error:
+            self._lacks([f"a translation at these sizes ({error})"])
+            return None
         readers: list[Callable[[Any], np.ndarray]] = [
             memory.Reader(example(x).dtype, shape, self._orders[x])
             for x, shape in zip(self._tensors, self._shapes(numbers), strict=True)
         ]
         readers += [lambda x: np.asarray(x, np.float64)] * len(self._floats)
-        return self._sites.setdefault(numbers, _Site(program.bound(sizes), readers))
+        values = dict(zip(self._expressions, map(expression, numbers), strict=True))
+        writers = [
+            memory.Writer(self._orders[y], evaluated(example(y).stride(), values))
+            for y in self._outputs
+        ]
+        return _Site(program.bound(sizes), readers, writers)
 
     def _program(self, numbers: tuple[int, ...]) -> tuple[Compiled, Sizes]:
         sizes = self._symbols.bound(zip(self._expressions, numbers, strict=True))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from operator import getitem
 from typing import Any
 
@@ -22,23 +23,26 @@ _CHECKS |= {"aten.sym_constrain_range_for_size"}
 _STRIDED = {"aten.as_strided", "aten.as_strided_copy", "aten.as_strided_scatter", "aten.set"}
 
 
-def split(module: fx.GraphModule, options: Options) -> tuple[fx.GraphModule, list[str]]:
-    """A module that does the same, and the names of the operations that are left to torch."""
+def split(
+    module: fx.GraphModule, options: Options, lacks: Callable[[Sequence[str]], None]
+) -> fx.GraphModule:
+    """A module that does the same. `lacks` is told the operations that are left to torch."""
     nodes = [x for x in module.graph.nodes if _name(x) != "aten._assert_tensor_metadata"]
     reasons = {x: lacking(x) for x in nodes if _is_operation(x)}
     if any(reason and _name(x) in _STRIDED for x, reason in reasons.items()):
-        # These see the gaps in a tensor's memory, and our results have none.
+        # These see what lies in the gaps of a tensor's memory, which we do not keep.
         for x, reason in reasons.items():
             gaps = isinstance(example(x), torch.Tensor) and not memory.is_dense(example(x))
             reasons[x] = reason or (_name(x) if gaps and not is_view(x) else "")
     ours = {x for x, reason in reasons.items() if not reason}
-    builder = _Builder(options)
+    lacks([*dict.fromkeys(filter(None, reasons.values()))])
+    builder = _Builder(partial(Segment, options=options, lacks=lacks))
     for node in nodes:
         if node in ours or (node.target is getitem and node.args[0] in ours):
             builder.take(node)
         else:
             builder.leave(node)
-    return fx.GraphModule(module, builder.graph), [*dict.fromkeys(filter(None, reasons.values()))]
+    return fx.GraphModule(module, builder.graph)
 
 
 def _name(node: fx.Node) -> str:
@@ -53,8 +57,8 @@ def _is_operation(node: fx.Node) -> bool:
 
 
 class _Builder:
-    def __init__(self, options: Options) -> None:
-        self.graph, self._options = fx.Graph(), options
+    def __init__(self, segment: Callable[[list[fx.Node], list[fx.Node]], Segment]) -> None:
+        self.graph, self._segment = fx.Graph(), segment
         self._made: dict[fx.Node, fx.Node] = {}  # in the new graph
         self._waiting: dict[fx.Node, None] = {}  # the segment that is growing
         self._views: set[fx.Node] = set()  # of ours, which torch takes again if it needs them
@@ -110,7 +114,7 @@ class _Builder:
             outputs.remove(x)
             self._made[x] = self.graph.call_function(getitem, ((None,), 0))  # not asked for
         if outputs:
-            segment = Segment(self._needed(outputs), outputs, self._options)
+            segment = self._segment(self._needed(outputs), outputs)
             call = self.graph.call_function(segment.run, (*map(self._copied, segment.arguments),))
             for n, y in enumerate(outputs):
                 self._made[y] = self.graph.call_function(getitem, (call, n))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import sympy
@@ -24,7 +24,14 @@ def hint(size: Any) -> int:
         return int(size)
     if size.node.hint is not None:
         return int(size.node.hint)
-    return int(size.node.expr.xreplace(dict.fromkeys(size.node.expr.free_symbols, _GUESS)))
+    given, traced = size.node.expr, size.node.shape_env.backed_var_to_val
+    return int(given.xreplace({x: traced.get(x, _GUESS) for x in given.free_symbols}))
+
+
+def evaluated(sizes: Iterable[Any], values: Mapping[Any, Any]) -> tuple[int, ...] | None:
+    """If `values` of expressions are enough to tell."""
+    found = [sympy.sympify(expression(size).xreplace(values)) for size in sizes]
+    return tuple(map(int, found)) if all(x.is_Integer for x in found) else None
 
 
 class Symbols:

@@ -13,13 +13,14 @@ from tensorweld import Tensor, nn
 from tensorweld._frontends.arrays import (
     checked,
     extreme,
+    positions,
     scattered,
     scattered_along,
     transposed,
     widened,
     within,
 )
-from tensorweld._frontends.sizes import Dim, same
+from tensorweld._frontends.sizes import Dim, at_least, same
 from tensorweld._frontends.torch.operators.elementwise import promoted, typed
 from tensorweld._frontends.torch.operators.table import LackingError, operator
 
@@ -41,8 +42,8 @@ def embedding_gradient(y: Tensor, ids: Tensor, rows: Dim, padding: Dim, scaled: 
     if scaled:
         counts = tw.scatter_add(tw.zeros(rows, dtype=y.dtype), ids, 1)
         y = y / tw.take(counts, ids)[..., None]
-    ids = ids if padding == -1 else tw.where(ids == padding, -1, ids)
-    return transposed(lambda table: tw.gather(table, ids), (rows, y.shape[-1]), y)
+    y = y if padding == -1 else tw.where((ids == padding)[..., None], 0, y)
+    return transposed(lambda table: nn.embedding(ids, table), (rows, y.shape[-1]), y)
 
 
 @operator("index_select")
@@ -91,6 +92,26 @@ def index_put(x: Tensor, indices: Sequence[Tensor | None], rows: Tensor, add: bo
     return tw.moveaxis(result, front, axes)
 
 
+def _addresses(x: Tensor, shape: Sequence[Dim], steps: Sequence[Dim], start: Dim | None) -> Tensor:
+    first = 0 if start is None else start
+    last = first + sum((size - 1) * step for size, step in zip(shape, steps, strict=True))
+    if not at_least(x.size - 1, last):
+        raise tw.ShapeError("as_strided reaches beyond its argument")
+    return sum((positions(shape, n) * step for n, step in enumerate(steps)), tw.asarray(first))
+
+
+@operator("as_strided")
+def strided(x: Tensor, *place: Any, order: Sequence[int]) -> Tensor:
+    """Pooling uses it to mark a result as channels-last."""
+    return tw.take(tw.permute_dims(x, tuple(order)).ravel(), _addresses(x, *place))
+
+
+@operator("as_strided_scatter")
+def with_strided(x: Tensor, source: Tensor, *place: Any, order: Sequence[int]) -> Tensor:
+    lying = tw.permute_dims(x, tuple(order))
+    return tw.moveaxis(put(lying, _addresses(x, *place), source, False), range(x.ndim), order)
+
+
 @operator("take")
 def take(x: Tensor, ids: Tensor) -> Tensor:
     return tw.take(x.ravel(), ids)
@@ -104,8 +125,9 @@ def put(x: Tensor, ids: Tensor, source: Tensor, add: bool) -> Tensor:
 @operator("masked_scatter")
 def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     x, mask = tw.broadcast_arrays(x, mask)
-    places = tw.where(mask.ravel(), tw.cumulative_sum(mask.ravel()) - 1, -1)
-    return tw.where(mask, tw.gather(source.ravel(), places).reshape(x.shape), x)
+    # An element that is not replaced reads a spare one, so that the source may be empty.
+    places = tw.where(mask.ravel(), tw.cumulative_sum(mask.ravel()), 0)
+    return tw.where(mask, tw.take(tw.pad(source.ravel(), (1, 0)), places).reshape(x.shape), x)
 
 
 @operator("index_add")

@@ -1,8 +1,8 @@
 """How an operation is written: a function of the arguments in torch's schema, defaults included.
 
-Its results are cast to torch's dtypes afterwards. Three keywords ask for more: `dtype` for that of
-the first result, `common` for the one that the first two arguments promote to, and `key` for a
-random key.
+Its results are cast to torch's dtypes afterwards. Some keywords ask for more: `dtype` for that of
+the first result, `common` for the one that the first two arguments promote to, `order` for the
+first argument's axes as they lie in memory, and `key` for a random key.
 """
 
 from __future__ import annotations
