@@ -96,7 +96,11 @@ def check(op, sample, device, dynamic, seen):
         return False
     except Exception:
         try:
-            outcome(aot_function(called(op.op), nop, dynamic=dynamic), tensors)
+            # With symbolic sizes, some of torch's own decompositions need dynamo.
+            table = decompositions() if dynamic else None
+            outcome(
+                aot_function(called(op.op), nop, decompositions=table, dynamic=dynamic), tensors
+            )
         except Exception:  # torch cannot trace it without us either
             return False
         raise

@@ -95,6 +95,16 @@ def test_changing_sizes_and_numbers_share_one_program(compilations):
     assert_alike([ours(*given[:2], -5)], [function(*given[:2], -5)])
 
 
+def test_sizes_that_are_worked_out_in_floats():
+    class Shrinking(nn.Conv2d):
+        def forward(self, x):
+            y = functional.interpolate(super().forward(x), scale_factor=0.6, mode="bilinear")
+            return functional.mse_loss(y, y.flip(-1).detach())
+
+    calls = ([torch.randn(2, 1, n, n)] for n in (9, 14))
+    assert_matches(Shrinking(1, 2, 1), *calls, dynamic=True)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.bool], ids=str)
 def test_dense_tensors_are_shared_and_others_copied(dtype):
     x = torch.arange(24).reshape(2, 3, 4).to(dtype).permute(2, 0, 1)

@@ -28,6 +28,10 @@ class Type(NamedTuple):
     def size(self) -> Dim:
         return product(self.shape)
 
+    @property
+    def bytes(self) -> Dim:
+        return self.size * self.dtype.itemsize
+
     def sized(self, sizes: Sizes) -> tuple[int, ...]:
         """The shape in one run."""
         return tuple(known(size, sizes) for size in self.shape)

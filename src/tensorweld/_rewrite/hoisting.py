@@ -14,7 +14,7 @@ from tensorweld import _ops as ops
 from tensorweld._control.calls import Loop
 from tensorweld._control.drafts import Carry, LoopDraft, opened
 from tensorweld._control.pruning import Results, each_call
-from tensorweld._core.index import Dim, bounds, never_negative, total
+from tensorweld._core.index import bounds, never_negative, total
 from tensorweld._graph import walk
 from tensorweld._graph.body import Call
 from tensorweld._graph.node import Node
@@ -42,14 +42,10 @@ def hoisted(roots: Sequence[Node]) -> tuple[list[Node], bool]:
     return each_call(roots, change), bool(moved)
 
 
-def _bytes(x: Node) -> Dim:
-    return x.type.size * x.dtype.itemsize
-
-
 class _Mover:
     def __init__(self, loop: LoopDraft) -> None:
         self.loop, self.moved = loop, list[Node]()
-        self.room = _MOST_GROWTH * total(map(_bytes, [*loop.sequences, *loop.rows]))
+        self.room = _MOST_GROWTH * total(x.type.bytes for x in (*loop.sequences, *loop.rows))
 
     def results(self) -> list[Node]:
         self._take_in_broadcasts()
@@ -107,7 +103,7 @@ class _Mover:
         return is_product and sum(x in self.varying for x in node.inputs) == 1
 
     def _fits(self, *nodes: Node) -> bool:
-        return never_negative(self.room - total(map(_bytes, nodes)))
+        return never_negative(self.room - total(x.type.bytes for x in nodes))
 
     def _stacked(self, nodes: Sequence[Node], stacks: dict[Node, Node]) -> list[Node]:
         """For all steps at once, outside the loop."""

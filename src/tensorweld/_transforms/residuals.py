@@ -8,7 +8,7 @@ from dataclasses import replace
 from tensorweld import _ops as ops
 from tensorweld._control.drafts import BranchDraft, LoopDraft, opened
 from tensorweld._control.pruning import Results
-from tensorweld._core.index import Dim, never_negative
+from tensorweld._core.index import never_negative
 from tensorweld._graph import walk
 from tensorweld._graph.body import Call, Result, dependence
 from tensorweld._graph.node import Node, Type
@@ -129,7 +129,9 @@ def _residuals(roots: Sequence[Node], linear: Container[Node], free: Container[N
     kept: dict[Node, None] = {}
     for node in (x for x in order if x in read and x not in free):
         missing = _missing(node, kept, free)
-        if missing is None or not never_negative(_bytes(node) - sum(map(_bytes, missing))):
+        if missing is None or not never_negative(
+            node.type.bytes - sum(x.type.bytes for x in missing)
+        ):
             missing = {node: None}
         kept |= missing
     return list(kept)
@@ -150,7 +152,3 @@ def _missing(root: Node, kept: Container[Node], free: Container[Node]) -> dict[N
         else:
             missing[node] = None
     return missing
-
-
-def _bytes(node: Node) -> Dim:
-    return node.type.size * node.dtype.itemsize

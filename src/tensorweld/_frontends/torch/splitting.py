@@ -9,13 +9,12 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.utils._sympy.interp import sympy_interp
-from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from tensorweld._frontends.compiling import Options
 from tensorweld._frontends.torch import memory
 from tensorweld._frontends.torch.nodes import SCALARS, example, is_view, lacking
 from tensorweld._frontends.torch.segments import Segment
+from tensorweld._frontends.torch.symbols import formula
 
 _SIZES = {"aten.sym_size", "aten.sym_numel", "aten.sym_stride", "aten.sym_storage_offset"}
 _CHECKS = {"aten._assert_scalar", "aten._assert_async", "aten.sym_constrain_range"}
@@ -63,7 +62,7 @@ class _Builder:
         self._waiting: dict[fx.Node, None] = {}  # the segment that is growing
         self._views: set[fx.Node] = set()  # of ours, which torch takes again if it needs them
         self._checks: list[fx.Node] = []  # of values in that segment
-        self._symbols: dict[Any, fx.Proxy] = {}
+        self._symbols: dict[Any, fx.Node] = {}
 
     def take(self, node: fx.Node) -> None:
         self._waiting[node] = None
@@ -74,9 +73,12 @@ class _Builder:
         """What does not read the growing segment goes before it."""
         value = example(node)
         symbolic = value.node.expr if isinstance(value, torch.SymInt) else None
-        free = symbolic is not None and symbolic.free_symbols
+        free = set() if symbolic is None else symbolic.free_symbols
         if _name(node) in _SIZES and free and free <= self._symbols.keys():
-            self._made[node] = sympy_interp(PythonReferenceAnalysis, self._symbols, symbolic).node
+            given = {x: self._symbols[x] for x in free}
+            self._made[node] = self.graph.call_function(
+                formula(value, [*given]), (*given.values(),)
+            )
             return
         if node.op == "output" or any(map(self._waits, node.all_input_nodes)):
             if _name(node) == "aten._assert_async":
@@ -85,7 +87,7 @@ class _Builder:
             self._finish()
         made = self._copied(node)
         if symbolic is not None and symbolic.is_Symbol:
-            self._symbols.setdefault(symbolic, fx.Proxy(made))
+            self._symbols.setdefault(symbolic, made)
 
     def _waits(self, node: fx.Node) -> bool:
         return self._base(node) in self._waiting

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import sympy
@@ -32,6 +33,17 @@ def evaluated(sizes: Iterable[Any], values: Mapping[Any, Any]) -> tuple[int, ...
     """If `values` of expressions are enough to tell."""
     found = [sympy.sympify(expression(size).xreplace(values)) for size in sizes]
     return tuple(map(int, found)) if all(x.is_Integer for x in found) else None
+
+
+def formula(size: Any, symbols: Sequence[Any]) -> Callable[..., int]:
+    """`size` as a function of the values of its `symbols`."""
+    given = expression(size)
+
+    @lru_cache(maxsize=4096)
+    def size_at(*values: int) -> int:
+        return int(given.xreplace(dict(zip(symbols, map(sympy.Integer, values), strict=True))))
+
+    return size_at
 
 
 class Symbols:
