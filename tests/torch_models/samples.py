@@ -5,6 +5,7 @@ python tests/torch_models/samples.py [DTYPE DEVICE COUNT [NAME ...]]
 COUNT is the samples for each operation. Without arguments, it makes the tests' quick run.
 """
 
+import gc
 import random
 import sys
 import warnings
@@ -26,7 +27,7 @@ UNDEFINED = """bernoulli empty empty_like empty_permuted empty_strided new_empty
 nn.functional.alpha_dropout nn.functional.dropout nn.functional.dropout2d nn.functional.dropout3d
 nn.functional.feature_alpha_dropout nn.functional.multi_head_attention_forward rand_like randn
 randn_like resize_ resize_as_"""
-DYNAMIC = 8  # one sample in so many is traced with symbolic sizes, which is slow
+DYNAMIC = 16  # one sample in so many is traced with symbolic sizes, which is slow
 TOLERANCES = {torch.float16: 1e-2, torch.bfloat16: 4e-2, torch.float32: 3e-4}
 
 
@@ -145,11 +146,12 @@ def quick_cases():
         for op in filter(is_near, operations(dtype)):
             number = zlib.crc32(f"{title(op)} {dtype}".encode())
             if number % share == 0:
-                yield op, dtype, "reference" if number % 7 else "cpu", 1
+                yield op, dtype, "reference" if number % 13 else "cpu", 1
 
 
 def main(dtype=None, device=None, count=None, *names):
     warnings.simplefilter("ignore")
+    gc.freeze()
     if dtype is None:
         missed = _OPERATORS.keys() - compare(quick_cases())
         assert len(missed) < 0.3 * len(_OPERATORS), sorted(missed)

@@ -1,5 +1,6 @@
 """What the back end promises besides values."""
 
+import os
 import subprocess
 import sys
 import warnings
@@ -26,7 +27,8 @@ def test_it_needs_no_import_and_no_compiler():
         "torch.compile(lambda x: (x * x).sum(), backend='tensorweld')(x).backward();"
         "import sys; print(x.grad.tolist(), 'llvmlite' in sys.modules)"
     )
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, env={"PATH": ""})
+    environment = os.environ | {"PATH": ""}
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, env=environment)
     assert done.stdout.decode().strip() == "[2.0, 2.0, 2.0] True", done.stderr.decode()
 
 

@@ -120,4 +120,4 @@ def test_hugging_face_models(kind):
         ids, mask = torch.randint(1, 50, shape), torch.ones(shape, dtype=torch.int64)
         mask[0, -2:] = ids[0, -2:] = 0
         calls.append({"input_ids": ids, "attention_mask": mask, "labels": ids.clone()})
-    assert_matches(model, *calls)
+    assert_matches(model, *calls, dynamic=len(calls) > 1)
