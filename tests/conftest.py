@@ -1,15 +1,7 @@
-import gc
 import os
 import signal
 
 import pytest
-
-
-def pytest_collection_finish():
-    """The collector would walk all that torch, JAX and transformers have imported, many times."""
-    gc.collect()
-    gc.freeze()
-    gc.set_threshold(20_000, 20, 20)
 
 
 @pytest.fixture(autouse=True, scope="session")
