@@ -16,6 +16,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+import platformdirs
+
 from tensorweld._errors import OutputExistsError
 
 PathLike = str | os.PathLike[str]
@@ -63,6 +65,11 @@ def atomic_output(path: PathLike) -> Iterator[BinaryIO]:
     Path(os.path.realpath(path)).parent.mkdir(parents=True, exist_ok=True)
     with atomic_path(path) as draft, open(draft, "xb") as file:
         yield file
+
+
+def cache_folder() -> Path:
+    """For what can be made again. It may not exist yet."""
+    return Path(os.environ.get("TENSORWELD_CACHE_DIR") or platformdirs.user_cache_dir("tensorweld"))
 
 
 def discard(path: Path) -> None:

@@ -39,7 +39,7 @@ def test_equal_programs_compile_once_and_different_ones_apart(compiles):
 )
 def test_a_damaged_entry_is_replaced(compiles, damage):
     scaled()
-    (entry,) = cache.folder().iterdir()
+    (entry,) = cache.cache_folder().iterdir()
     entry.write_bytes(damage(entry.read_bytes()))
     assert scaled() == scaled() == [2] * 5
     assert len(compiles) == 2
@@ -47,13 +47,13 @@ def test_a_damaged_entry_is_replaced(compiles, damage):
 
 def test_an_entry_under_anothers_name_is_not_run(compiles):
     scaled(2.0), scaled(3.0)
-    first, second = cache.folder().iterdir()
+    first, second = cache.cache_folder().iterdir()
     first.write_bytes(second.read_bytes())
     assert (scaled(2.0), scaled(3.0)) == ([2] * 5, [3] * 5)
 
 
 def test_a_folder_that_cannot_be_made_does_no_harm(compiles):
-    cache.folder().write_text("a file is in the way")
+    cache.cache_folder().write_text("a file is in the way")
     assert scaled() == scaled() == [2] * 5
     assert len(compiles) == 2
 
@@ -61,11 +61,11 @@ def test_a_folder_that_cannot_be_made_does_no_harm(compiles):
 def test_the_least_recently_used_entries_go_and_other_files_stay(compiles, monkeypatch):
     monkeypatch.setattr(cache, "_MOST_BYTES", 3500)
     monkeypatch.setattr(cache, "_TRIM_EVERY", 1)
-    cache.folder().mkdir()
-    (cache.folder() / "notes.code").write_bytes(bytes(9000))
+    cache.cache_folder().mkdir()
+    (cache.cache_folder() / "notes.code").write_bytes(bytes(9000))
     for key in "abcad":
         cache.cached(key, lambda: bytes(1000))
-        for path in cache.folder().iterdir():  # a clock may be too coarse to order the uses
+        for path in cache.cache_folder().iterdir():  # a clock may be too coarse to order the uses
             os.utime(path, (0, path.stat().st_mtime - 10))
     assert [cache.cached(key, bytes) == bytes(1000) for key in "acdb"] == [True] * 3 + [False]
-    assert (cache.folder() / "notes.code").exists()
+    assert (cache.cache_folder() / "notes.code").exists()

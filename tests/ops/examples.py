@@ -68,6 +68,7 @@ def whole(*shape, low=-9, high=9, dtype=dtypes.int32):
 
 ANY, POSITIVE, UNIT = real(3, 5), Draw((3, 5), 0.3, 3), Draw((3, 5), -0.9, 0.9)
 INTEGER, BYTE = whole(3, 5), whole(3, 5, low=0, high=256, dtype=dtypes.uint8)
+WORD = whole(3, 5, low=0, high=2**32, dtype=dtypes.uint32)
 TRUTH, SHIFT = whole(3, 5, low=0, high=2, dtype=dtypes.bool_), whole(3, 5, low=0, high=40)
 
 _ON_ANY = "Exp Expm1 Sigmoid Erf Sin Cos Atan Sinh Cosh Tanh Asinh Floor Ceil Trunc Round"
@@ -92,6 +93,7 @@ ELEMENTWISE = [
     *(use(ops.Not(), x) for x in (TRUTH, BYTE)),
     *(use(op(), INTEGER, SHIFT) for op in (ops.ShiftLeft, ops.ShiftRight)),
     *(use(ops.CountBits(), x) for x in (INTEGER, BYTE, whole())),
+    use(ops.DotBytes(), WORD, WORD),
     use(ops.Where(), TRUTH, ANY, ANY),
     use(ops.Cast(dtypes.float32), ANY),
     use(ops.Cast(dtypes.int8), Draw((3, 5), -300, 300)),

@@ -10,19 +10,13 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-import platformdirs
-
-from tensorweld._files import atomic_path, sweep
+from tensorweld._files import atomic_path, cache_folder, sweep
 
 _FORMAT = b"tensorweld code 1\n"
 _MOST_BYTES = 256 << 20
 _TRIM_EVERY = 64  # writes; listing the folder each time would cost more than compiling
 _COMPILER = ("_core", "_graph", "_ops", "_control", "_stages", "_schedule", "_loops", "_backends")
 _writes = itertools.count()
-
-
-def folder() -> Path:
-    return Path(os.environ.get("TENSORWELD_CACHE_DIR") or platformdirs.user_cache_dir("tensorweld"))
 
 
 @cache
@@ -50,7 +44,10 @@ def stored(key: object) -> bytes | None:
 
 
 def _path(key: object) -> Path:
-    return folder() / f"{hashlib.sha256(_compiler_digest() + repr(key).encode()).hexdigest()}.code"
+    return (
+        cache_folder()
+        / f"{hashlib.sha256(_compiler_digest() + repr(key).encode()).hexdigest()}.code"
+    )
 
 
 def _header(path: Path, code: bytes) -> bytes:

@@ -150,6 +150,15 @@ def _shift_right(x: Register, count: Register) -> Register:
     return _within_width(count).choose(x >> count, 0)
 
 
+def _dot_bytes(unsigned: Register, signed: Register) -> Register:
+    terms = [
+        (unsigned >> n & 0xFF).bits_as(dtypes.int32)
+        * ((signed << 24 - n).bits_as(dtypes.int32) >> 24)
+        for n in (0, 8, 16, 24)
+    ]
+    return sum(terms[1:], terms[0])
+
+
 def _abs(x: Register) -> Register:
     return abs(x) if dtypes.is_float(x.dtype) else (x < 0).choose(-x, x)
 
@@ -160,6 +169,7 @@ def _keep_nan(wins: Register, x: Register, y: Register) -> Register:
 
 _SPECIAL: dict[str, Callable[..., Register]] = {
     "abs": _abs,
+    "dot_bytes": _dot_bytes,
     "negative": lambda x: -x,
     "not": lambda x: ~x,
     "maximum": lambda x, y: _keep_nan(x > y, x, y),

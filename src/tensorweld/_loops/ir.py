@@ -7,6 +7,8 @@ Arithmetic opcodes are the machine's own, with none of NumPy's special cases:
     and or xor shift_left shift_right count_bits less less_equal equal not_equal where
     convert bitcast         half floats can only be moved, chosen and bitcast
     dot                     a total and two vectors of words, by one of the CPU's dot instructions
+    dot_pairs               unsigned times signed bytes, with neighbours added up in 16 bits
+    widen                   float16 to float32, on a CPU that has an instruction for it
     library                 a scalar call into the C maths library
 
 The rest move data: constant, splat, assemble, extract, shuffle, mask (one bit for each

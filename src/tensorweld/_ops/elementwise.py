@@ -103,6 +103,22 @@ class CountBits(Elementwise):
         return np.asarray(np.bitwise_count(bits), node.dtype)
 
 
+class DotBytes(Elementwise):
+    """The four bytes of one uint32 times those of another, which are signed, added up in int32."""
+
+    name, kinds = "dot_bytes", "u"
+
+    def result_dtype(self, *inputs: Type) -> DType:
+        if super().result_dtype(*inputs) != dtypes.uint32:
+            raise DTypeError(f"{self.name} takes uint32, not {inputs[0]}")
+        return dtypes.int32
+
+    def evaluate(self, node: Node, inputs: Sequence[Array], sizes: Sizes) -> Array:
+        left, right = (np.array(x, order="C")[..., None] for x in inputs)
+        products = left.view(np.uint8).astype(np.int32) * right.view(np.int8)
+        return np.asarray(products.sum(-1), np.int32)
+
+
 class Where(Elementwise):
     name = "where"
 

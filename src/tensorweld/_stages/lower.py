@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -33,6 +35,7 @@ from tensorweld._stages.placement import (
     MANY_PIECES,
     accumulates,
     is_distinct,
+    is_written_out,
     stored_nodes,
     summed_sizes,
 )
@@ -186,6 +189,10 @@ class _Lowering:
             place, guard = self._row(op, inputs[0], inputs[1], index, unsure)
             row = self._at(inputs[0], place, unsure)
             return apply("where", node.dtype, guard, row, number(0, node.dtype))
+        if is_written_out(node):
+            places = itertools.product(*(range(int(size)) for size in summed_sizes(node)))
+            terms = (self._term(node, index, place, unsure)[1] for place in places)
+            return functools.reduce(functools.partial(apply, "add", node.dtype), terms)
         if isinstance(op, ops.Reduction | ops.Contract):
             axes, summed = axes_over(summed_sizes(node), "r")
             combine, term = self._term(node, index, summed, unsure)

@@ -16,6 +16,7 @@ _RECOMPUTED_COST = 8  # vector instructions that are cheaper to repeat than to s
 _PLACES = 4  # in how many places they may be repeated
 _DEPTH = 48  # keeps kernels quick to compile, and their lowering far from the recursion limit
 _REUSE = 4  # an operand that is read more often than this is computed first
+_BLOCK_WORDS = 16  # blocks of quantised weights hold up to 64 bytes
 MANY_PIECES = 8  # a concat of more is stored, since each piece would split its readers' loops
 # A sum of so many terms repays the partial sums of tasks that share it: if it runs down the rows of
 # its operands, and whichever way it runs.
@@ -88,6 +89,16 @@ def _streams_matrix(node: Node, op: ops.Contract) -> bool:
     return False
 
 
+def is_written_out(node: Node) -> bool:
+    """Whether a sum becomes its few terms, and so may lie inside another.
+
+    These are the dot products of one block of quantised weights, which a longer sum then scales.
+    """
+    count = product(summed_sizes(node))
+    is_short = isinstance(count, int) and 1 < count <= _BLOCK_WORDS
+    return is_short and isinstance(node.op, ops.Sum) and isinstance(node.inputs[0].op, ops.DotBytes)
+
+
 def is_distinct(node: Node) -> bool:
     return isinstance(node.op, ops.ScatterSet) and node.op.distinct
 
@@ -135,6 +146,8 @@ def _needs_memory(node: Node, demand: Demand) -> bool:
     op = node.op
     if isinstance(op, ops.Scatter | ops.Fold) or demand.depth > _DEPTH:
         return True
+    if is_written_out(node):
+        return demand.duplicated
     if product(summed_sizes(node)) != 1:
         return demand.duplicated or demand.summed or demand.tangled or accumulates(node)
     if demand.reused and demand.tangled and not isinstance(op, ops.Reshape | ops.Broadcast):

@@ -8,7 +8,7 @@ import json
 import math
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 import tensorweld as tw
 from tensorweld import nn
 from tensorweld._errors import MissingPackageError
+from tensorweld.models._quantised import KINDS, quantised
 
 _Network = TypeVar("_Network", bound=nn.Module)
 
@@ -43,8 +44,12 @@ def optional(package: str) -> ModuleType:
 class Checkpoint:
     """Weights are fetched last, so that an unsupported network is refused before they are."""
 
-    def __init__(self, source: str | os.PathLike[str], families: Sequence[str]) -> None:
-        self.name = os.fspath(source)
+    def __init__(
+        self, source: str | os.PathLike[str], families: Sequence[str], quantise: str | None = None
+    ) -> None:
+        if quantise not in (None, *KINDS):
+            raise tw.InputError(f"quantise must be 'int8', 'int4' or None, not {quantise!r}")
+        self.name, self._quantise = os.fspath(source), quantise
         self._remote = not Path(source).is_dir()
         if self._remote and (not isinstance(source, str) or _is_path(source)):
             raise CheckpointError(f"{source} is not a folder; give the one that holds config.json")
@@ -156,15 +161,27 @@ class Checkpoint:
         choices = f"; supported: {', '.join(known)}" if known else ""
         return CheckpointError(f"{self.name}: {what} {value!r} is not supported{choices}")
 
-    def tensors(self) -> dict[str, tw.Tensor]:
-        """Every weight, mapped from its file."""
-        if quantised := self.config.get("quantization_config"):
-            method = quantised.get("quant_method") if isinstance(quantised, dict) else quantised
+    def tensors(self, transposed: Callable[[str], bool] = lambda _: False) -> dict[str, Any]:
+        """Every weight, mapped from its file. Matrices may be `nn.BlockMatrix`.
+
+        Args:
+            transposed: whether the matrix of this name is stored as `[inputs, outputs]`.
+        """
+        if stored := self.config.get("quantization_config"):
+            method = stored.get("quant_method") if isinstance(stored, dict) else stored
             raise self.unsupported("the quantisation", method)
-        tensors: dict[str, tw.Tensor] = {}
-        for shard in self._shards():
-            tensors |= nn.load_tensors(self.file(shard), mapped=True)
-        return tensors
+        files, tensors = [self.file(shard) for shard in self._shards()], dict[str, Any]()
+        for file in files:
+            tensors |= nn.load_tensors(file, mapped=True)
+        matrices = {n: x.T if transposed(n) else x for n, x in tensors.items() if x.ndim == 2}
+        if not self._quantise:
+            return tensors | matrices
+        # Tables of tokens or positions lose most by 4 bits.
+        tables = [self.config.get(x) for x in ("vocab_size", "n_positions")]
+        wanted = {
+            n: (x, "int8" if len(x) in tables else self._quantise) for n, x in matrices.items()
+        }
+        return tensors | quantised(wanted, files, self._quantise)
 
     def _shards(self) -> list[str]:
         """A whole file comes first: saving one over shards can leave their index behind."""
@@ -182,14 +199,18 @@ class Checkpoint:
                 raise CheckpointError(f"{self.name}: {_INDEX} names {shard!r}, outside its folder")
         return sorted(set(places.values()))
 
-    def filled(
-        self, network: _Network, tensors: Mapping[str, tw.Tensor], device: str | None
-    ) -> _Network:
+    def filled(self, network: _Network, tensors: Mapping[str, Any], device: str | None) -> _Network:
         """`network` with these weights, which keep their dtypes."""
+        blocks = {name: x for name, x in tensors.items() if isinstance(x, nn.BlockMatrix)}
+        blanks = {shape: tw.zeros(shape) for shape in {x.shape for x in blocks.values()}}
+        plain = {**tensors, **{name: blanks[x.shape] for name, x in blocks.items()}}
         try:
-            network = nn.with_tensors(network, tensors, keep_dtypes=True)
+            network = nn.with_tensors(network, plain, keep_dtypes=True)
         except tw.InputError as error:
             raise CheckpointError(f"{self.name}: {error}") from None
+        if blocks:
+            leaves = [blocks.get(name, x) for name, x in nn.named_tensors(network).items()]
+            network = tw.tree.unflatten(tw.tree.structure(network), leaves)
         if device is not None:
             network = tw.eval(tw.tree.map(lambda x: x.to_device(device), network))
         return network

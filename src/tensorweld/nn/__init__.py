@@ -11,6 +11,7 @@ from tensorweld.nn._activations import (
     sqrrelu,
 )
 from tensorweld.nn._attention import KeyValueCache, MultiHeadAttention, attention, rotary
+from tensorweld.nn._blocks import BlockMatrix
 from tensorweld.nn._convolution import (
     Conv1d,
     Conv2d,
@@ -33,6 +34,7 @@ from tensorweld.nn._pointwise_losses import (
     sigmoid_cross_entropy,
     squared_error,
 )
+from tensorweld.nn._quantising import quantise
 from tensorweld.nn._recurrent import GRU, LSTM
 from tensorweld.nn._resampling import (
     AvgPool1d,
@@ -58,6 +60,7 @@ __all__ = [
     "AvgPool1d",
     "AvgPool2d",
     "BatchNorm",
+    "BlockMatrix",
     "Conv1d",
     "Conv2d",
     "ConvTranspose1d",
@@ -102,6 +105,7 @@ __all__ = [
     "max_pool2d",
     "named_tensors",
     "pairwise_mul",
+    "quantise",
     "relu",
     "rms_norm",
     "rotary",

@@ -16,12 +16,16 @@ from tensorweld._tensor.operands import Operand, as_axis, node_of, promoted
 from tensorweld._tensor.subscripts import index_node
 from tensorweld._tensor.tensor import Tensor
 from tensorweld.init import Initialiser, Normal
+from tensorweld.nn._blocks import BlockMatrix
 from tensorweld.nn._module import Module
 from tensorweld.nn._parameters import Seed, drawn, float_dtype, generator, weight_and_bias, whole
 
 
-def linear(x: Operand, weight: Operand, bias: Operand | None = None) -> Tensor:
+def linear(x: Operand, weight: Operand | BlockMatrix, bias: Operand | None = None) -> Tensor:
     """`x @ weight.T + bias`. Weights of a narrower dtype than `x` are widened as they are read."""
+    if isinstance(weight, BlockMatrix):
+        y = weight(x)
+        return with_bias("linear", y, bias, y.ndim - 1)
     inputs, matrix = promoted(x, weight)
     if matrix.rank != 2 or inputs.shape[-1:] != matrix.shape[1:]:
         raise ShapeError(
@@ -42,12 +46,14 @@ def with_bias(subject: str, y: Tensor, bias: Operand | None, axis: int) -> Tenso
     return y + Tensor(ops.broadcast(node, y.shape, (a for a in range(y.ndim) if a != axis)))
 
 
-def embedding(ids: Operand, weight: Operand) -> Tensor:
+def embedding(ids: Operand, weight: Operand | BlockMatrix) -> Tensor:
     """The rows of `weight` that `ids` names. A negative id is out of range."""
-    table, picks = node_of(weight), index_node(ids)
+    picks = index_node(ids)
     if not dtypes.is_integer(picks.dtype):
         raise DTypeError(f"embedding: the ids must be integers, not {picks.type}")
-    if table.rank != 2:
+    if isinstance(weight, BlockMatrix):
+        return weight._rows(Tensor(ops.CheckIndex(0, weight.shape[0], "embedding")(picks)))
+    if (table := node_of(weight)).rank != 2:
         raise ShapeError(f"embedding: the weight must be [rows, width], not {table.type}")
     return Tensor(ops.Gather()(table, ops.CheckIndex(0, table.shape[0], "embedding")(picks)))
 

@@ -67,8 +67,14 @@ class Processor:
     def instructions(self) -> Instructions:
         target = self.target(1)
         widths = [lanes for lanes in (4, 8, 16) if 4 * lanes <= target.vector_bytes]
-        permutes = [("permute", 8)] if "+avx2" in self.features.split(",") else []
-        return frozenset([*((kind, lanes) for kind in target.dots for lanes in widths), *permutes])
+        features = self.features.split(",")
+        kinds = [
+            *target.dots,
+            *["dot_pairs"] * ("+ssse3" in features and "dot_int16" in target.dots),
+        ]
+        others = [("permute", 8)] * ("+avx2" in features)
+        others += [("widen", 1)] * (self.is_arm or "+f16c" in features)
+        return frozenset([*((kind, lanes) for kind in kinds for lanes in widths), *others])
 
 
 @cache

@@ -48,6 +48,7 @@ _DOTS = {
     "dot_uint8_int8": ("i8", [f"x86.avx512.vpdpbusd.{bits}" for bits in _WIDTHS]),
     "dot_bfloat16": ("bfloat", [f"x86.avx512bf16.dpbf16ps.{bits}" for bits in _WIDTHS]),
 }
+_PAIRS = ["ssse3.pmadd.ub.sw.128", "avx2.pmadd.ub.sw", "avx512.pmaddubs.w.512"]
 
 
 def _element(dtype: DType) -> str:
@@ -262,6 +263,18 @@ class _Renderer:
         self.declarations[f"declare {callee}({', '.join(x for x, _ in operands)})"] = None
         found = self.assign(f"call {callee}({', '.join(map(' '.join, operands))})")
         return found if adds else self.assign(f"add {self.typed(total)}, {found}")
+
+    def value_dot_pairs(self, result: Register, _: None, *words: Register) -> str:
+        narrow, whole = f"<{2 * result.lanes} x i8>", _type(result.dtype, result.lanes)
+        x, y = (self.assign(f"bitcast {self.typed(x)} to {narrow}") for x in words)
+        callee = f"{whole} @llvm.x86.{_PAIRS[_WIDTHS.index(16 * result.lanes)]}"
+        self.declarations[f"declare {callee}({narrow}, {narrow})"] = None
+        return self.assign(f"call {callee}({narrow} {x}, {narrow} {y})")
+
+    def value_widen(self, result: Register, _: None, x: Register) -> str:
+        halves = "half" if x.lanes == 1 else f"<{x.lanes} x half>"
+        name = self.assign(f"bitcast {self.typed(x)} to {halves}")
+        return self.assign(f"fpext {halves} {name} to {_type(result.dtype, result.lanes)}")
 
     def value_library(self, result: Register, name: str, *operands: Register) -> str:
         return self.external(name + "f" * (result.dtype == dtypes.float32), result, operands)

@@ -9,7 +9,7 @@ from tensorweld._core.dtypes import DType
 from tensorweld._loops.ir import Register
 from tensorweld._schedule.target import DOTS
 
-# Those that only some processors have: each a kind of dot product or "permute", and its lanes.
+# Those that only some processors have: each a kind of dot product or an opcode, and its lanes.
 Instructions: TypeAlias = frozenset[tuple[str, int]]
 
 

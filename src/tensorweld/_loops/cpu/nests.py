@@ -9,11 +9,13 @@ from __future__ import annotations
 import itertools
 import math
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from tensorweld._core.index import Dim, Var, bounds, product, variables
 from tensorweld._loops.cpu.blocks import each_block, runs
+from tensorweld._loops.cpu.byte_dots import chained
 from tensorweld._loops.cpu.dots import Instructions
 from tensorweld._loops.cpu.pairs import in_pairs
 from tensorweld._loops.cpu.sums import Summer
@@ -26,7 +28,7 @@ _LONG_TERMS = 1 << 19  # take at least ten microseconds, a thousand times as lon
 
 
 def generate_nest(nest: Nest, dots: Instructions) -> Function:
-    emitter = VectorEmitter(Builder(), dots)
+    emitter, nest = VectorEmitter(Builder(), dots), replace(nest, stage=chained(nest.stage))
 
     def descend(depth: int, places: dict[Var, list[Dim]]) -> None:
         if depth == len(nest.loops):

@@ -7,7 +7,9 @@ from collections.abc import Iterable
 from tensorweld._core import dtypes
 from tensorweld._core.dtypes import DType
 from tensorweld._core.index import Atom, Dim, Var, bounds, constant_of, variables
+from tensorweld._loops.arithmetic import cast
 from tensorweld._loops.cpu import shuffles
+from tensorweld._loops.cpu.byte_dots import Chain, add_dots
 from tensorweld._loops.cpu.dots import Instructions, dot
 from tensorweld._loops.emitter import Emitter
 from tensorweld._loops.ir import Builder, Register
@@ -72,6 +74,15 @@ class VectorEmitter(Emitter):
         return super().combined(combine, total, term)
 
     def _value(self, value: Value) -> Register:
+        if isinstance(value, Chain):
+            total, *words = map(self.value, value.operands)
+            return add_dots(total, words, value.largest, self._dots)
+        if isinstance(value, Apply) and value.operands[0].dtype == dtypes.float16:
+            half = self.value(value.operands[0])
+            if value.name == "cast" and ("widen", 1) in self._dots:
+                return cast(
+                    self.builder.pure("widen", dtypes.float32, half.lanes, half), value.dtype
+                )
         if isinstance(value, Words):
             lanes = lanes_of(value.variables)
             both = Rewriter({lane_in(value.variables): lane(2 * lanes)}).dim(value.dims[0])
