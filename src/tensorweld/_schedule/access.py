@@ -34,6 +34,12 @@ def loads_in(reduction: Reduce) -> list[Load]:
     return [item for item in body_of(reduction) if isinstance(item, Load)]
 
 
+def siblings(load: Load, total: Reduce) -> list[Load]:
+    """The loads of one term that lie a fixed distance from `load`, which is one of them."""
+    alike = (x for x in loads_in(total) if x.buffer is load.buffer)
+    return [x for x in alike if isinstance(x.offset - load.offset, int)]
+
+
 def guard_of(total: Reduce) -> tuple[Value, Value]:
     """When a term counts, and what it then is."""
     body = total.body

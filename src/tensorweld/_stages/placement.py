@@ -202,7 +202,10 @@ def _passed_on(node: Node, demand: Demand) -> Iterator[Demand]:
         demand = demand._replace(summed=True)
     if isinstance(op, ops.Elementwise):
         spent = demand.spent + _cost(node) * demand.duplicated
-        yield from [demand._replace(spent=spent)] * len(types)
+        passed = [demand._replace(spent=spent)] * len(types)
+        if isinstance(op, ops.DotBytes):  # weights are unpacked as they are read, but not inputs
+            passed[1] = passed[1]._replace(reused=isinstance(node.inputs[1].op, ops.Broadcast))
+        yield from passed
     elif isinstance(op, ops.Contract):
         extents = op.extents(*types)
         for position, labels in enumerate((op.left, op.right)):

@@ -25,6 +25,7 @@ Factors: TypeAlias = "Operand | tuple[Operand, Operand]"
 _GROUP = 32
 _WORD = 4  # neighbouring integers of a row, one in each byte
 _EACH_BYTE = 0x01010101
+_ROUNDING = 1.5 * 2**23  # added to a float32, it leaves the nearest integer in the low bits
 _PLANES = {4: (4,), 5: (4, 1), 6: (4, 2), 8: (8,)}  # bits in each array, from the lowest on
 _BLOCKS = (32, 16)
 
@@ -73,7 +74,7 @@ class BlockMatrix(Module):
         self.scales, self.offsets = ([_grouped(x) for x in each] for each in factors)
 
     def __call__(self, x: Operand) -> Tensor:
-        """`x @ dense().T`, with `x` rounded to 8 bits in blocks. Derivatives ignore the rounding."""
+        """`x @ dense().T`, with `x` rounded to 8 bits in blocks. Derivatives ignore that."""
         inputs = asarray(x)
         if inputs.shape[-1:] != self.shape[1:] or not dtypes.is_float(inputs.dtype):
             raise ShapeError(
@@ -127,17 +128,16 @@ class BlockMatrix(Module):
 
 def _rounded_product(matrix: BlockMatrix, x: Tensor) -> Tensor:
     blocks = _in_blocks(x, matrix.block)
-    step = statistics.max(abs(blocks), axis=-1) / 127
-    rounded = elementwise.round(blocks / step[..., None]).astype(int8)  # NaN, of zeros, gives 0
-    words = _words(Tensor(ops.Bitcast(uint8)(node_of(rounded))))
-    totals = statistics.sum(rounded, axis=-1, dtype=int32)
+    largest = statistics.max(abs(blocks), axis=-1)
+    step = largest / 127
+    shifted = blocks * (1 / step)[..., None] + _ROUNDING
+    words = _words(Tensor(ops.Bitcast(uint32)(node_of(shifted))) & 0xFF)
+    totals = _dots(asarray(_EACH_BYTE, dtype=uint32), words, -1)
 
     def each_row(y: Tensor) -> Tensor:
         return y[..., None, :, None]
 
-    pair = manipulation.broadcast_arrays(matrix._words(), words[..., None, :, :, None])
-    dots = Tensor(ops.DotBytes()(*map(node_of, pair)))
-    sums = statistics.sum(dots, axis=-2, dtype=int32)
+    sums = _dots(matrix._words(), words[..., None, :, :, None], -2)
     if matrix.zero:
         sums = sums + each_row(totals * -matrix.zero)
     y = statistics.sum(
@@ -147,6 +147,11 @@ def _rounded_product(matrix: BlockMatrix, x: Tensor) -> Tensor:
         shifts = each_row(step * totals.astype(float32)) * _multiplied(matrix.offsets)
         y = y - statistics.sum(shifts, axis=-2)
     return _flat(y, y.ndim - 2)[..., : matrix.shape[0]]
+
+
+def _dots(unsigned: Tensor, signed: Tensor, axis: int) -> Tensor:
+    pair = map(node_of, manipulation.broadcast_arrays(unsigned, signed))
+    return statistics.sum(Tensor(ops.DotBytes()(*pair)), axis=axis, dtype=int32)
 
 
 _product = custom_jvp(_rounded_product, nondiff_argnums=(0,))

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tensorweld._core.index import Dim, Var, bounds, ceiling_divide, minimum
-from tensorweld._loops.cpu.values import VectorEmitter, lane
+from tensorweld._loops.cpu.lanes import lane
+from tensorweld._loops.cpu.values import VectorEmitter
 
 
 class Run(NamedTuple):

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Callable, Iterator, Sequence
+from itertools import zip_longest
 
 import numpy as np
 
 from tensorweld._core.dtypes import int16, int32, uint32
 from tensorweld._core.index import Dim
 from tensorweld._loops.cpu.dots import Instructions, dot
+from tensorweld._loops.cpu.lanes import lanes_of
 from tensorweld._loops.ir import Register
 from tensorweld._stages.expression import Apply, Number, Rewriter, Value, apply, number
 from tensorweld._stages.stage import Stage
@@ -70,25 +71,43 @@ def _possible_bits(word: Value) -> int:
     return _ALL
 
 
-def add_dots(
-    total: Register, words: Sequence[Register], largest: int, native: Instructions
-) -> Register:
-    unsigned, signed = words[::2], words[1::2]
-    lanes = max(x.lanes for x in (total, *words))
+def add_up(
+    chains: Sequence[Chain], register: Callable[[Value], Register], native: Instructions
+) -> list[Register]:
+    """A word of each chain in turn, since each instruction must wait for the one before it."""
+    totals = [register(chain.operands[0]) for chain in chains]
+    for steps in zip_longest(*(_steps(chain, register, native) for chain in chains)):
+        totals = [old if new is None else new for old, new in zip(totals, steps, strict=True)]
+    return totals
+
+
+def _steps(
+    chain: Chain, register: Callable[[Value], Register], native: Instructions
+) -> Iterator[Register]:
+    """The total so far, after each word."""
+    total, largest = register(chain.operands[0]), chain.largest
+    builder, lanes = total.builder, lanes_of(chain.variables)
     kind = next((x for x in _KINDS if (x, lanes) in native), _KINDS[0])
-    if kind != "dot_uint8_int8" and largest > 127:  # the others would saturate or see a sign
-        low, high = (
-            [word for x, y in zip(unsigned, signed, strict=True) for word in (x >> n & _NIBBLES, y)]
-            for n in (0, 4)
-        )
-        upper = add_dots(total.builder.constant(0, int32), high, 15, native)
-        return add_dots(total, low, 15, native) + (upper << 4)
-    pairs = [(x.spread(lanes), y.spread(lanes)) for x, y in zip(unsigned, signed, strict=True)]
-    if kind != "dot_pairs":
-        return reduce(lambda so_far, pair: dot(kind, so_far, *pair, native), pairs, total)
-    builder, together = total.builder, 2**15 // (2 * 128 * max(largest, 1))
-    for start in range(0, len(pairs), together):  # as many as 16 bits can hold
-        halves = (builder.pure(kind, int16, 2 * lanes, *x) for x in pairs[start : start + together])
-        both = builder.pure("bitcast", uint32, lanes, reduce(Register.__add__, halves))
-        total = dot("dot_int16", total, both, builder.constant(0x00010001, uint32), native)
-    return total
+    shifts = [0]
+    if kind != "dot_uint8_int8" and largest > 127:  # the others would saturate, or see a sign
+        shifts, largest = [0, 4], 15
+    room = 2**15 // (2 * 128 * max(largest, 1))  # for words, in sums of 16 bits
+    pairs = list(zip(chain.operands[1::2], chain.operands[2::2], strict=True))
+    halves: dict[int, Register] = {}
+    for count, pair in enumerate(pairs, 1):
+        word, signed = (register(x).spread(lanes) for x in pair)
+        for shift in shifts:
+            unsigned = word >> shift & _NIBBLES if shifts[1:] else word
+            if kind == "dot_pairs":
+                part = builder.pure(kind, int16, 2 * lanes, unsigned, signed)
+                halves[shift] = halves[shift] + part if shift in halves else part
+            elif shift:
+                total += dot(kind, builder.constant(0, int32), unsigned, signed, native) << shift
+            else:
+                total = dot(kind, total, unsigned, signed, native)
+        while halves and (count % room == 0 or count == len(pairs)):
+            shift, part = halves.popitem()
+            both = builder.pure("bitcast", uint32, lanes, part)
+            weight = builder.constant(0x00010001 << shift, uint32)
+            total = dot("dot_int16", total, both, weight, native)
+        yield total

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from tensorweld._core import dtypes
 from tensorweld._core.index import Dim, Var, bounds, ceiling_divide, ravel, variables
 from tensorweld._loops.cpu.blocks import each_block, runs
-from tensorweld._loops.cpu.values import VectorEmitter, lanes_of
+from tensorweld._loops.cpu.lanes import lanes_of
+from tensorweld._loops.cpu.values import VectorEmitter
 from tensorweld._loops.ir import Builder, Cell, Function, Register
 from tensorweld._schedule.steps import Listing, Sorting
 from tensorweld._stages.expression import Buffer, Rewriter

@@ -17,9 +17,10 @@ from tensorweld._core.index import Dim, Var, bounds, product, variables
 from tensorweld._loops.cpu.blocks import each_block, runs
 from tensorweld._loops.cpu.byte_dots import chained
 from tensorweld._loops.cpu.dots import Instructions
+from tensorweld._loops.cpu.lanes import lane
 from tensorweld._loops.cpu.pairs import in_pairs
 from tensorweld._loops.cpu.sums import Summer
-from tensorweld._loops.cpu.values import Computed, VectorEmitter, heed, lane
+from tensorweld._loops.cpu.values import Computed, VectorEmitter, heed
 from tensorweld._loops.ir import Builder, Cell, Function
 from tensorweld._schedule.steps import Nest
 from tensorweld._stages.expression import TRUE, Load, Rewriter, lookups

@@ -10,7 +10,8 @@ from collections.abc import Callable, Sequence
 
 from tensorweld._core import dtypes
 from tensorweld._core.dtypes import float32, uint32
-from tensorweld._loops.cpu.values import Lane, Words, lane_in
+from tensorweld._loops.cpu.lanes import Lane, lane_in
+from tensorweld._loops.cpu.values import Words
 from tensorweld._loops.ir import Register
 from tensorweld._stages.expression import Apply, Load, Rewriter, Value, apply, number, walk
 from tensorweld._stages.stage import stride

@@ -10,7 +10,8 @@ from tensorweld._core import dtypes
 from tensorweld._core.index import Dim, Var, bounds, ceiling_divide, minimum, variables
 from tensorweld._loops.arithmetic import compute
 from tensorweld._loops.cpu.blocks import each_block, runs
-from tensorweld._loops.cpu.values import VectorEmitter, lanes_of
+from tensorweld._loops.cpu.lanes import lanes_of
+from tensorweld._loops.cpu.values import VectorEmitter
 from tensorweld._loops.ir import Cell, Register
 from tensorweld._schedule.steps import Summing
 from tensorweld._stages.expression import Rewriter, Value, identity, lookups
@@ -74,11 +75,10 @@ class Summer:
             written_out: Iterator[list[Dim]] = ([n] for n in range(last.high + 1))
             for positions in written_out if short else each_block(emitter, inner, how.unrolled):
                 for kind, position in zip(_kinds(positions), positions, strict=True):
-                    rewriter = Rewriter(places | {axis: position})
-                    for own, term in zip(cells, terms, strict=True):
-                        own[kind].set(
-                            emitter.combined(self.combine, own[kind].get(), rewriter.value(term))
-                        )
+                    here = [*map(Rewriter(places | {axis: position}).value, terms)]
+                    emitter.interleave(here)
+                    for own, term in zip(cells, here, strict=True):
+                        own[kind].set(emitter.combined(self.combine, own[kind].get(), term))
 
         descend(0, {})
         return [

@@ -6,35 +6,19 @@ from collections.abc import Iterable
 
 from tensorweld._core import dtypes
 from tensorweld._core.dtypes import DType
-from tensorweld._core.index import Atom, Dim, Var, bounds, constant_of, variables
+from tensorweld._core.index import Atom, Dim, bounds, constant_of, variables
 from tensorweld._loops.arithmetic import cast
 from tensorweld._loops.cpu import shuffles
-from tensorweld._loops.cpu.byte_dots import Chain, add_dots
+from tensorweld._loops.cpu.byte_dots import Chain, add_up
 from tensorweld._loops.cpu.dots import Instructions, dot
+from tensorweld._loops.cpu.lanes import Lane, lane, lane_in, lanes_of
 from tensorweld._loops.emitter import Emitter
 from tensorweld._loops.ir import Builder, Register
 from tensorweld._schedule.access import SQUARE, is_dense, lane_distances
 from tensorweld._schedule.steps import FRAME, HEED, THREAD
 from tensorweld._schedule.target import CACHE_LINE, DOTS
-from tensorweld._stages.expression import Apply, Buffer, Load, Rewriter, Value, lookups
+from tensorweld._stages.expression import Apply, Buffer, Load, Rewriter, Value, lookups, walk
 from tensorweld._stages.stage import Store, stride
-
-
-class Lane(Var):
-    """Counts the elements of one vector."""
-
-
-def lane(lanes: int) -> Dim:
-    return Lane("lane", lanes).index
-
-
-def lane_in(used: Iterable[Atom]) -> Lane | None:
-    return next((atom for atom in used if isinstance(atom, Lane)), None)
-
-
-def lanes_of(used: Iterable[Atom]) -> int:
-    found = lane_in(used)
-    return found.high + 1 if found else 1
 
 
 def heed(builder: Builder) -> None:
@@ -73,10 +57,15 @@ class VectorEmitter(Emitter):
             return dot(term.name, total, x, y, self._dots)
         return super().combined(combine, total, term)
 
+    def interleave(self, values: Iterable[Value]) -> None:
+        """Emit together the chains of dot products in `values`, ahead of their other work."""
+        chains = [x for x in walk(values, self.builder.known) if isinstance(x, Chain)]
+        for chain, total in zip(chains, add_up(chains, self.value, self._dots), strict=True):
+            self.builder.known[chain] = total
+
     def _value(self, value: Value) -> Register:
         if isinstance(value, Chain):
-            total, *words = map(self.value, value.operands)
-            return add_dots(total, words, value.largest, self._dots)
+            return add_up([value], self.value, self._dots)[0]
         if isinstance(value, Apply) and value.operands[0].dtype == dtypes.float16:
             half = self.value(value.operands[0])
             if value.name == "cast" and ("widen", 1) in self._dots:

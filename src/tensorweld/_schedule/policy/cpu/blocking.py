@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tensorweld._core import dtypes
 from tensorweld._core.index import Var, ceiling_divide, variables
-from tensorweld._schedule.access import SQUARE, indices, lane_stride, loads_in
+from tensorweld._schedule.access import SQUARE, indices, lane_stride, loads_in, siblings
 from tensorweld._schedule.apply.cpu.blocks import BlocksQuestion
 from tensorweld._schedule.apply.reshape import SpellingQuestion
 from tensorweld._schedule.choices import Block, Blocks, Spelling
@@ -26,7 +26,7 @@ from tensorweld._schedule.policy.cpu.packing import Reuse
 from tensorweld._schedule.policy.cpu.units import SLAB_VECTORS, noticed_bytes, slab_vectors
 from tensorweld._schedule.steps import Loop
 from tensorweld._schedule.target import CpuTarget
-from tensorweld._stages.expression import Item, Load, Lookup, Reduce, Value, lookups, walk
+from tensorweld._stages.expression import Apply, Item, Load, Lookup, Reduce, Value, lookups, walk
 from tensorweld._stages.stage import stride
 
 _SPELLED_TERMS = 4  # a sum this short costs less than its loop
@@ -87,6 +87,7 @@ class _Blocking:
         self.free = [axis for axis in stage.axes if question.is_free(axis, self.lanes)]
         reuse = Reuse(stage, question.setting) if question.setting else None
         self.estimator = Estimator(stage, self.lanes, reuse)
+        self._scales_blocks = any(isinstance(x, Apply) and x.name == "dot_bytes" for x in values)
 
     def options(self) -> Iterator[_Option]:
         for axis in [*reversed(self.free), None]:
@@ -197,9 +198,11 @@ class _Blocking:
 
     def _seconds(self, first: Var, copies: int) -> Iterator[Loop | None]:
         yield None
+        # Beside each sum stands a block's integer total, and there is a scale.
+        each, spare = (2, _SPARE_REGISTERS + 1) if self._scales_blocks else (1, _SPARE_REGISTERS)
         for axis in (axis for axis in self.free if axis is not first):
             for count in range(2, min(usual(axis.extent), _LONGEST_BLOCK) + 1):
-                if copies * count + min(copies, count) + _SPARE_REGISTERS <= self.target.registers:
+                if each * copies * count + min(copies, count) + spare <= self.target.registers:
                     yield Loop(axis, 1, count)
 
     def _plain_copies(self, axis: Var) -> int:
@@ -259,7 +262,12 @@ class _Blocking:
                 direct = indices(load.offset)
                 sparse = any(not x.variables.isdisjoint(total.axes) for x in lookups(load.offset))
                 limit = self.target.first_cache if sparse else self.target.second_cache // 2
-                if column in direct and footprint(load) > limit:
+                if column in direct and self._scales_blocks:
+                    size = footprint(load) * len(siblings(load, total))
+                    if size > limit:  # a group of columns is a loop of its own
+                        axes.sort(key=lambda axis: axis not in direct)
+                        position = min(position, sum(axis in direct for axis in axes))
+                elif column in direct and footprint(load) > limit:
                     moving = direct if sparse else load.variables
                     sharing = (n for n, axis in enumerate(axes) if axis not in moving)
                     position = min(position, next(sharing, position))

@@ -6,7 +6,14 @@ import math
 from dataclasses import dataclass
 
 from tensorweld._core.index import Var, ceiling_divide
-from tensorweld._schedule.access import indices, is_strided, lane_stride, loads_in, range_of
+from tensorweld._schedule.access import (
+    indices,
+    is_strided,
+    lane_stride,
+    loads_in,
+    range_of,
+    siblings,
+)
 from tensorweld._schedule.apply.cpu.blocks import Setting
 from tensorweld._schedule.apply.cpu.packing import PacksQuestion, can_pack, is_settled, widened
 from tensorweld._schedule.choices import Pack, Packs
@@ -133,6 +140,7 @@ def _is_scattered(load: Load, total: Reduce, block: int, target: CpuTarget) -> b
     moving = [x for x in indices(load.offset) if not x.variables.isdisjoint(total.axes)]
     size = load.dtype.itemsize
     distance = min((abs(stride(load.offset, x) or 0) for x in moving), default=0) * size
+    distance //= len(siblings(load, total))  # which fill the gaps
     if load.buffer.per_thread or distance < 2 * block * size:  # a tile's buffers are padded
         return False
     if distance % target.vector_bytes and not lookups(load.offset):
