@@ -9,7 +9,18 @@ from typing import Annotated
 
 import typer
 
-from . import check, data, demo, devices, evaluate, exporting, generate, onnx_model, train
+from . import (
+    check,
+    data,
+    demo,
+    devices,
+    evaluate,
+    exporting,
+    generate,
+    onnx_model,
+    train,
+    transcribe,
+)
 from .messages import describe, is_users_error
 from .waiting import long_compiles_shown
 
@@ -27,6 +38,7 @@ app.command("eval")(evaluate.evaluate)
 app.command("export")(exporting.export)
 app.command("check")(check.check)
 app.command("generate")(generate.generate)
+app.command("transcribe")(transcribe.transcribe)
 app.command("onnx")(onnx_model.describe_model)
 app.command("devices")(devices.devices)
 
