@@ -79,6 +79,7 @@ def test_a_failing_template_is_an_error_of_ours(compare):
         {"tokenizer_class": "LlamaTokenizerFast", "unk_token": None},
         {"tokenizer_class": "Qwen2Tokenizer"},
         {"tokenizer_class": "GPT2Tokenizer"},
+        {"tokenizer_class": "GemmaTokenizer"},
         {"extra_special_tokens": {"image_token": "<s>"}},
     ],
 )

@@ -198,7 +198,7 @@ def test_the_command(checkpoint, tokeniser, tmp_path, capsys):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"model_type": "gpt2"}, "architecture 'gpt2' is not supported; supported: llama, qwen2"),
+        ({"model_type": "bert"}, "architecture 'bert' is not supported; supported: llama, mistral"),
         ({"rope_scaling": {"type": "yarn"}}, "'yarn' is not supported"),
         ({"rope_scaling": {"type": "linear"}}, "factor in config.json must be a positive number"),
         ({"rope_theta": None}, "rope_theta in config.json must be a positive number"),

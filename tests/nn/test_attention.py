@@ -24,6 +24,15 @@ def test_causal_queries_stand_at_the_end(queries, keys):
     assert_allclose(np.asarray(found), causal_by_numpy(q, k, v), atol=1e-5)
 
 
+def test_a_soft_cap_bounds_the_scores_and_not_the_mask():
+    q, k, v = normal(3, 1, 5, 4) * 3
+    weights = np.exp(2 * np.tanh(q @ k.mT / 4)) * np.tri(5)
+    found = nn.attention(q, k, v, np.tri(5, dtype=bool), soft_cap=2)
+    assert_allclose(np.asarray(found), weights / weights.sum(-1, keepdims=True) @ v, atol=1e-5)
+    with pytest.raises(tw.InputError, match="soft_cap must be a positive number"):
+        nn.attention(q, k, v, soft_cap=0)
+
+
 def test_rotary_is_a_complex_product():
     x, positions = normal(2, 3, 8), np.array([0, 7, 50])
     turned = (x[..., :4] + 1j * x[..., 4:]) * np.exp(1j * positions[:, None] / [1, 3, 9, 27])

@@ -137,7 +137,7 @@ def test_use_after_fork(start):
     [
         ("llvmlite.binding", "float(tw.jit(tw.sum)(np.ones(4)))"),
         ("ml_dtypes", "tw.bfloat16"),
-        ("tensorweld.models._llama", "tw.models"),
+        ("tensorweld.models._decoder", "tw.models"),
     ],
 )
 def test_a_fork_during_a_first_use(start, module, use):

@@ -19,6 +19,7 @@ from tensorweld.models._checkpoint import Checkpoint, CheckpointError
 _IMPLIED_TOKENS = {
     "LlamaTokenizer": {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"},
     "Qwen2Tokenizer": dict.fromkeys(["eos_token", "pad_token", "unk_token"], "<|endoftext|>"),
+    "GemmaTokenizer": {f"{x}_token": f"<{x}>" for x in ("bos", "eos", "unk", "pad", "mask")},
     "GPT2Tokenizer": dict.fromkeys(["bos_token", "eos_token", "unk_token"], "<|endoftext|>"),
 }
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import math
-import numbers
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -13,17 +12,22 @@ import numpy as np
 import tensorweld as tw
 from tensorweld._flags import check_flags
 from tensorweld.models._checkpoint import Checkpoint, CheckpointError
-from tensorweld.models._context import CHUNK, Context, Programs
-from tensorweld.models._llama import FAMILIES, context_length, load_decoder
+from tensorweld.models._context import Context
+from tensorweld.models._continuation import Continuation, together
+from tensorweld.models._decoder import load_decoder
+from tensorweld.models._families import FAMILIES, Settings
+from tensorweld.models._programs import Programs
+from tensorweld.models._rotary import context_length
+from tensorweld.models._sampling import Sampling, recommended
+from tensorweld.models._stopping import until
 from tensorweld.models._text import TEXT_FILES, Prompt, Tokeniser
-
-_FIRST_ROOM = 256  # for new tokens; a context grows if more come
 
 
 class LanguageModel:
-    """A checkpoint of the Llama or Qwen2 family, from a folder or by its Hugging Face name.
+    """A Llama, Mistral, Qwen, Gemma, Phi or GPT-2, from a folder or by its Hugging Face name.
 
-    Weights keep their stored dtype, and arithmetic is float32. `device` and `threads` are `jit`'s.
+    Weights keep their stored dtype unless `quantise` is "int8" or "int4". `device` and `threads`
+    are `jit`'s.
 
     Attributes:
         max_length: the most tokens that a prompt and its continuation can have together.
@@ -36,12 +40,14 @@ class LanguageModel:
         *,
         device: str | None = None,
         threads: int | None = None,
+        quantise: str | None = None,
     ) -> None:
         tw.jit(tw.positive, device=device, threads=threads)  # refuses them before any download
-        self._checkpoint = checkpoint = Checkpoint(source, FAMILIES)
-        self.max_length = context_length(checkpoint)
+        self._checkpoint = checkpoint = Checkpoint(source, FAMILIES, quantise=quantise)
+        settings = Settings(checkpoint)
+        self.max_length = context_length(settings)
         self.stop_tokens = _stop_tokens(checkpoint)
-        self._programs = Programs(load_decoder(checkpoint, device), device, threads)
+        self._programs = Programs(load_decoder(settings, device), device, threads)
         checkpoint.fetch(*TEXT_FILES)
         self._loaded_tokeniser: Tokeniser | None = None
 
@@ -67,57 +73,110 @@ class LanguageModel:
     def logits(self, ids: Sequence[int]) -> tw.Tensor:
         """After each token, the logits of the next: `[len(ids), vocabulary]`."""
         ids = self._checked(ids, 0)
-        context = Context(self._programs, len(ids))
-        hidden = [context.hidden(ids[n : n + CHUNK]) for n in range(0, len(ids), CHUNK)]
+        hidden = Context(self._programs, len(ids)).hidden(ids)
         logits: tw.Tensor = self._programs.all_logits(tw.concat(hidden))
         return logits
 
     def tokens(
         self,
         ids: Sequence[int],
-        max_tokens: int = 256,
+        max_tokens: int | None = None,
         *,
-        temperature: float = 0.0,
-        top_p: float = 1.0,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        min_p: float | None = None,
+        repetition_penalty: float | None = None,
+        stop: str | Sequence[str] | None = None,
         seed: int | None = None,
+        generation_config: bool = False,
     ) -> Iterator[int]:
         """The tokens that follow `ids`, as they are made.
 
-        They end before a stop token, after `max_tokens`, or when the context is full.
+        They end before a stop token, after `max_tokens` (256 by default), with the token that
+        completes a stop string, or when the context is full. The penalty is applied first, then
+        the temperature, `top_k`, `top_p` and `min_p`. By default none has any effect.
 
         Args:
             temperature: divides the logits before sampling. At 0 the likeliest token is taken.
+            top_k: sample among this many likeliest tokens, or with 0, among all.
             top_p: sample among the fewest likeliest tokens that hold this much probability.
+            min_p: leave out tokens that are less likely than this part of the likeliest's chance.
+            repetition_penalty: divides the positive logits of the tokens so far, the prompt's
+                included, and multiplies their negative ones.
+            stop: one stop string or several, which are looked for in the continuation.
             seed: makes the sampling repeatable.
+            generation_config: take what is not given from the model's generation_config.json.
         """
-        if not isinstance(max_tokens, numbers.Integral) or max_tokens < 0:
-            raise tw.InputError(f"max_tokens must be a whole number from 0 up, not {max_tokens!r}")
-        choose, ids = _chooser(temperature, top_p, seed), self._checked(ids, 1)
-        return self._continued(ids, min(max_tokens, self.max_length - len(ids)), choose)
+        options = {
+            "temperature": temperature,
+            "top_k": top_k,
+            "top_p": top_p,
+            "min_p": min_p,
+            "repetition_penalty": repetition_penalty,
+            "stop": stop,
+            "seed": seed,
+            "generation_config": generation_config,
+        }
+        return self._continuation(ids, max_tokens, options).alone(self._programs)
 
     def stream(
-        self, prompt: Prompt, max_tokens: int = 256, *, chat: bool = False, **sampling: Any
+        self, prompt: Prompt, max_tokens: int | None = None, *, chat: bool = False, **sampling: Any
     ) -> Iterator[str]:
-        """The text that follows `prompt`, piece by piece. See `encode` and `tokens`."""
+        """The text that follows `prompt`, piece by piece, and no part of a stop string.
+
+        See `encode` and `tokens`.
+        """
         ids = self.encode(prompt, chat=chat)
-        return self._tokeniser.pieces(ids, self.tokens(ids, max_tokens, **sampling))
+        tokens = self.tokens(ids, max_tokens, **sampling)
+        return self._text(ids, tokens, self._sampling(len(ids), max_tokens, sampling).stop)
 
     def generate(
-        self, prompt: Prompt, max_tokens: int = 256, *, chat: bool = False, **sampling: Any
+        self, prompt: Prompt, max_tokens: int | None = None, *, chat: bool = False, **sampling: Any
     ) -> str:
         """All that `stream` gives, as one string."""
         return "".join(self.stream(prompt, max_tokens, chat=chat, **sampling))
 
-    def _continued(self, ids: list[int], count: int, choose: Callable[[Any], int]) -> Iterator[int]:
-        context = Context(self._programs, len(ids) + min(count, _FIRST_ROOM))
-        for _ in range(count):
-            logits = np.asarray(context.feed(ids), copy=False)
-            if not math.isfinite(logits.max()):
-                raise CheckpointError(f"{self._checkpoint.name} gives logits that are not finite")
-            if (token := choose(logits)) in self.stop_tokens:
-                return
-            yield token
-            ids = [token]
+    def tokens_batch(
+        self, prompts: Iterable[Sequence[int]], max_tokens: int | None = None, **sampling: Any
+    ) -> list[list[int]]:
+        """What `tokens` gives for each list of ids, with one reading of the weights for a step."""
+        each = [self._continuation(ids, max_tokens, sampling) for ids in _listed(prompts)]
+        return together(self._programs, each)
+
+    def generate_batch(
+        self,
+        prompts: Iterable[Prompt],
+        max_tokens: int | None = None,
+        *,
+        chat: bool = False,
+        **sampling: Any,
+    ) -> list[str]:
+        """What `generate` gives for each prompt, with one reading of the weights for a step."""
+        encoded = [self.encode(prompt, chat=chat) for prompt in _listed(prompts)]
+        each = [self._continuation(ids, max_tokens, sampling) for ids in encoded]
+        made = zip(each, together(self._programs, each), strict=True)
+        return ["".join(self._text(x.prompt, tokens, x.stop)) for x, tokens in made]
+
+    def _sampling(self, length: int, max_tokens: Any, options: Mapping[str, Any]) -> Sampling:
+        given = {k: x for k, x in {**options, "max_tokens": max_tokens}.items() if x is not None}
+        if unknown := given.keys() - {"generation_config", *(x.name for x in fields(Sampling))}:
+            raise TypeError(f"LanguageModel has no option {min(unknown)!r}; see `tokens`")
+        if given.pop("generation_config", False):
+            return recommended(self._checkpoint, given, length)
+        return Sampling(**given)
+
+    def _continuation(
+        self, ids: Sequence[int], max_tokens: int | None, options: Mapping[str, Any]
+    ) -> Continuation:
+        check_flags("LanguageModel", generation_config=options.get("generation_config"))
+        ids = self._checked(ids, 1)
+        sampling, room = self._sampling(len(ids), max_tokens, options), self.max_length - len(ids)
+        watch = self._tokeniser.watch(ids, sampling.stop) if sampling.stop else None
+        return Continuation(self._checkpoint.name, ids, sampling, room, self.stop_tokens, watch)
+
+    def _text(self, prompt: list[int], tokens: Iterable[int], stop: Sequence[str]) -> Iterator[str]:
+        return until(stop, self._tokeniser.pieces(prompt, tokens))
 
     def _checked(self, ids: Sequence[int], room: int) -> list[int]:
         array = np.asarray(ids)
@@ -141,23 +200,7 @@ def _stop_tokens(checkpoint: Checkpoint) -> set[int]:
     return set(tokens)
 
 
-def _chooser(temperature: float, top_p: float, seed: int | None) -> Callable[[Any], int]:
-    if not 0 <= temperature < math.inf:
-        raise tw.InputError(f"the temperature must be finite and 0 or more, not {temperature!r}")
-    if not 0 < top_p <= 1:
-        raise tw.InputError(f"top_p must be above 0 and at most 1, not {top_p!r}")
-    if temperature == 0:
-        return lambda logits: int(logits.argmax())
-    random = np.random.default_rng(seed)
-
-    def sample(logits: Any) -> int:
-        with np.errstate(over="ignore"):
-            weights = np.exp((logits.astype(np.float64) - logits.max()) / temperature)
-        if top_p < 1:
-            falling = np.sort(weights)[::-1]
-            held = np.cumsum(falling)
-            weights[weights < falling[np.searchsorted(held, top_p * held[-1])]] = 0
-        held = np.cumsum(weights)
-        return int(np.searchsorted(held, (1 - random.random()) * held[-1]))
-
-    return sample
+def _listed(prompts: Any) -> list[Any]:
+    if isinstance(prompts, str | bytes | Mapping) or not isinstance(prompts, Iterable):
+        raise tw.InputError(f"a batch is a list of prompts, not {prompts!r:.60}")
+    return list(prompts)

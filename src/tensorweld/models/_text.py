@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import tensorweld as tw
 from tensorweld.models._checkpoint import Checkpoint, CheckpointError, optional
+from tensorweld.models._stopping import Cutter
 
 Prompt: TypeAlias = str | Sequence[Mapping[str, str]]
 TEXT_FILES = (
@@ -44,24 +45,25 @@ class Tokeniser:
 
     def pieces(self, prompt: Sequence[int], ids: Iterable[int]) -> Iterator[str]:
         """The text of `ids`, as soon as each character is whole."""
-        stream, held = self._stream(prompt), list[int]()
+        speller = _Speller(self._tokeniser, prompt)
         for token in ids:
-            held.append(token)
-            try:
-                piece = stream.step(self._tokeniser, token)
-            except Exception:  # a stray byte has spoilt the bytes before it, which are already out
-                stream, piece = self._stream(held), self.decode(held)
-            if piece:
+            if piece := speller.add(token):
                 yield piece
-                held = []
-        if piece := self.decode(held):  # a stream never gives up an unfinished character
+        if piece := self.decode(speller.held):  # a stream never gives up an unfinished character
             yield piece
 
-    def _stream(self, before: Sequence[int]) -> Any:
-        """A token's leading space depends on whether any text comes before it."""
-        if self.decode(before).endswith("\ufffd"):  # the stream would wait, and then repeat it all
-            before = self._tokeniser.encode(".", add_special_tokens=False).ids
-        return optional("tokenizers.decoders").DecodeStream(list(before), skip_special_tokens=True)
+    def watch(self, prompt: Sequence[int], stops: Sequence[str]) -> Callable[[int], bool]:
+        """A function to tell each token, which says whether it completes one of `stops`."""
+        speller, cutter = _Speller(self._tokeniser, prompt), Cutter(stops)
+        added = self._tokeniser.get_added_tokens_decoder()
+        # Special tokens leave no text, so their names are searched here.
+        named = {n for n, x in added.items() if x.special and any(s in x.content for s in stops)}
+
+        def completes(token: int) -> bool:
+            cutter.add(speller.add(token))
+            return cutter.found or token in named
+
+        return completes
 
     def _conversation(self, prompt: Prompt) -> str:
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
@@ -72,3 +74,28 @@ class Tokeniser:
 
         byte_level = isinstance(self._tokeniser.decoder, optional("tokenizers.decoders").ByteLevel)
         return rendered(self._checkpoint, messages, byte_level)
+
+
+class _Speller:
+    """The text that each token adds. `held` are those whose character is not yet whole."""
+
+    def __init__(self, tokeniser: Any, prompt: Sequence[int]) -> None:
+        self._tokeniser = tokeniser
+        self._stream, self.held = self._after(prompt), list[int]()
+
+    def add(self, token: int) -> str:
+        self.held.append(token)
+        try:
+            piece = self._stream.step(self._tokeniser, token)
+        except Exception:  # a stray byte has spoilt the bytes before it, which are already out
+            self._stream, piece = self._after(self.held), self._tokeniser.decode(self.held)
+        if piece:
+            self.held = []
+        return piece or ""
+
+    def _after(self, before: Sequence[int]) -> Any:
+        """A token's leading space depends on whether any text comes before it."""
+        # After part of a character the stream would wait, and then repeat it all.
+        if self._tokeniser.decode(list(before)).endswith("\ufffd"):
+            before = self._tokeniser.encode(".", add_special_tokens=False).ids
+        return optional("tokenizers.decoders").DecodeStream(list(before), skip_special_tokens=True)

@@ -17,7 +17,7 @@ from tensorweld._flags import check_flags
 from tensorweld._graph.node import Node
 from tensorweld._tensor import operators
 from tensorweld._tensor.creation import asarray, zeros
-from tensorweld._tensor.elementwise import cos, exp, sin, stop_gradient, where
+from tensorweld._tensor.elementwise import cos, exp, sin, stop_gradient, tanh, where
 from tensorweld._tensor.manipulation import concat, moveaxis
 from tensorweld._tensor.operands import Operand, floating, node_of, promoted, widened
 from tensorweld._tensor.tensor import Tensor
@@ -37,6 +37,7 @@ def attention(
     *,
     causal: bool = False,
     scale: float | None = None,
+    soft_cap: float | None = None,
 ) -> Tensor:
     """`softmax(query @ key.mT * scale) @ value`, on tensors `[..., heads, length, width]`.
 
@@ -46,8 +47,11 @@ def attention(
             floats are added to the scores. A query that sees no key gives zeros.
         causal: the queries stand at the last positions of the keys, and see none after their own.
         scale: `1 / sqrt(width)` by default.
+        soft_cap: makes each score `soft_cap * tanh(score / soft_cap)`, before the mask.
     """
     check_flags("attention", causal=causal)
+    if soft_cap is not None and not (isinstance(soft_cap, numbers.Real) and soft_cap > 0):
+        raise InputError(f"attention: soft_cap must be a positive number, not {soft_cap!r}")
     nodes = promoted(query, key, value, floating=True)
     _check_heads(*nodes)
     q, k, v = map(widened, nodes)
@@ -57,6 +61,8 @@ def attention(
     scaled = Tensor(q) * (int(width) ** -0.5 if scale is None else scale)
     q = ops.reshape(scaled._node, (*grouped, width))
     scores = Tensor(operators.stacked_product("attention", q, [-4, -2, -1], k, [-3, -1]))
+    if soft_cap is not None and soft_cap < math.inf:
+        scores = tanh(scores / soft_cap) * soft_cap
     if mask is not None:
         scores = _masked(scores, node_of(mask), (*lead, heads, queries, keys))
     if causal and queries != 1:
