@@ -16,6 +16,7 @@ from tensorweld.models._context import Context
 from tensorweld.models._continuation import Continuation, together
 from tensorweld.models._decoder import load_decoder
 from tensorweld.models._families import FAMILIES, Settings
+from tensorweld.models._gguf import checkpoint_type
 from tensorweld.models._programs import Programs
 from tensorweld.models._rotary import context_length
 from tensorweld.models._sampling import Sampling, recommended
@@ -43,7 +44,7 @@ class LanguageModel:
         quantise: str | None = None,
     ) -> None:
         tw.jit(tw.positive, device=device, threads=threads)  # refuses them before any download
-        self._checkpoint = checkpoint = Checkpoint(source, FAMILIES, quantise=quantise)
+        self._checkpoint = checkpoint = checkpoint_type(source)(source, FAMILIES, quantise=quantise)
         settings = Settings(checkpoint)
         self.max_length = context_length(settings)
         self.stop_tokens = _stop_tokens(checkpoint)
