@@ -14,7 +14,8 @@ from models.gguf_files import (
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tensorweld.models import CheckpointError, LanguageModel
-from tensorweld.models._gguf.blocks import QUANTISED, Unpacker
+from tensorweld.models._gguf.blocks import QUANTISED
+from tensorweld.models._gguf.weights import unpacked
 
 IDS = [5, 200, 17, 17, 99, 3, 269, 40, 0]
 WIDE = {"attention.key_length": 16, "attention.value_length": 16}
@@ -124,7 +125,8 @@ def test_a_file_matches_the_weights_that_it_stands_for(kind, error, tmp_path):
 
 
 @pytest.mark.parametrize("kind", QUANTISED)
-def test_blocks_mean_what_the_gguf_package_says(kind):
+def test_blocks_mean_what_the_gguf_package_says(kind, monkeypatch):
+    monkeypatch.setattr("tensorweld.models._gguf.weights._SLICE_BYTES", 1)  # makes two slices
     stored = gguf.GGMLQuantizationType[kind]
     block, size = gguf.GGML_QUANT_SIZES[stored]
     rows = np.random.default_rng(1).integers(0, 256, (37, 512 // block * size), np.uint8)
@@ -132,7 +134,7 @@ def test_blocks_mean_what_the_gguf_package_says(kind):
         expected = gguf.dequantize(rows, stored)
     finite = np.isfinite(expected)
     assert finite.mean() > 0.8
-    found = np.asarray(Unpacker()(kind, rows).dense().to_device("reference"))
+    found = np.asarray(unpacked(kind, rows).dense().to_device("reference"))
     assert_allclose(found[finite], expected[finite], rtol=1e-6)
 
 

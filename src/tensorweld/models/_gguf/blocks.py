@@ -6,16 +6,11 @@ Each function gets uint16 `[rows, blocks, pairs]`, and works on both bytes of a 
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
-from typing import Any
-
-import numpy as np
 
 import tensorweld as tw
 from tensorweld import nn
 
 _BOTH = 0x0101  # times a byte, gives it in both places
-_ROUND_ROWS = 32  # a run-time number of rows that is a known multiple of this needs no padding
 
 
 def _half(blocks: tw.Tensor, place: int) -> tw.Tensor:
@@ -96,26 +91,3 @@ QUANTISED: dict[str, tuple[int, Callable[[tw.Tensor], nn.BlockMatrix]]] = {
     "Q5_K": (88, _q5_k),
     "Q6_K": (105, _q6_k),
 }
-
-
-def _taken_apart(kind: str, groups: tw.Tensor) -> nn.BlockMatrix:
-    count, rows, *block = groups.shape
-    return QUANTISED[kind][1](groups.reshape(count * rows, *block))
-
-
-class Unpacker:
-    """Its programs' scratch memory goes when it does."""
-
-    def __init__(self) -> None:
-        self._programs = {
-            kind: tw.jit(partial(_taken_apart, kind), dynamic_axes={0: {0: "groups"}})
-            for kind in QUANTISED
-        }
-
-    def __call__(self, kind: str, rows: np.ndarray[Any, Any]) -> nn.BlockMatrix:
-        """The matrix whose rows have these bytes."""
-        group = 1 if len(rows) % _ROUND_ROWS else _ROUND_ROWS
-        groups = rows.view(np.uint16).reshape(len(rows) // group, group, -1, QUANTISED[kind][0])
-        matrix: nn.BlockMatrix = self._programs[kind](groups)
-        matrix.shape = (len(rows), matrix.shape[1])  # it was traced with a symbol for the rows
-        return matrix

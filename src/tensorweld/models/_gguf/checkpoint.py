@@ -13,7 +13,6 @@ import numpy as np
 
 import tensorweld as tw
 from tensorweld.models._checkpoint import Checkpoint, CheckpointError
-from tensorweld.models._gguf.blocks import Unpacker
 from tensorweld.models._gguf.families import ROTARY_TENSORS, family_of
 from tensorweld.models._gguf.header import Header, Stored
 from tensorweld.models._gguf.summary import Summary, kept_tokeniser, summary_of
@@ -102,13 +101,13 @@ class GgufCheckpoint(Checkpoint):
 
     def tensors(self, transposed: Callable[[str], bool] = lambda _: False) -> dict[str, Any]:
         """Every weight, with matrices as `[outputs, inputs]`, which is how GGUF has them all."""
-        unpack, weights = Unpacker(), dict[str, Any]()
-        # The largest is held twice for a moment, which costs nothing while the rest are to come.
+        weights: dict[str, Any] = {}
+        # The largest is held more than once for a moment, which is free before the rest come.
         for name, stored in sorted(self._stored.items(), key=lambda item: -item[1].size):
             if self._family.shifted and name.endswith("norm.weight"):
                 weights[self._names[name]] = tw.asarray(numbers(stored) - 1)
             else:
-                weights[self._names[name]] = weight(stored, self._order(name, stored), unpack)
+                weights[self._names[name]] = weight(stored, self._order(name, stored))
         return weights
 
     def _order(self, name: str, stored: Stored) -> Array | None:
