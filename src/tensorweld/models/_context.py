@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +12,8 @@ from tensorweld.models._programs import Programs
 
 # Longer chunks make better products; shorter ones skip more of what the causal mask hides.
 CHUNK = 256
+# `jit` takes a while to bind new sizes, so a token reads on to a multiple of this, under a mask.
+_STRIDE = 16
 
 
 class Context:
@@ -44,7 +45,7 @@ class Context:
             ids, self.ids, self._long = [*self.ids, *ids], [], not self._long
         if (lacking := length - self._capacity) > 0:
             more = max(lacking, self._capacity)
-            self.caches = _longer(self._programs, self.caches, more)
+            _lengthen(self._programs, self.caches, more)
             self._capacity += more
         chunks: list[tw.Tensor] = []
         for start in range(0, len(ids), CHUNK):
@@ -56,14 +57,19 @@ class Context:
     def _chunk(self, ids: Sequence[int]) -> tw.Tensor:
         programs, past, caches = self._programs, len(self.ids), self.caches
         x = _embedded(programs, ids, range(past, past + len(ids)))
-        places = [_size(past)]
-        if programs.window or programs.short_length < math.inf:
-            places.append(_size(max(past + 1 - programs.window, 0) if programs.window else 0))
-        if programs.short_length < math.inf:
-            places.append(np.array(self._long))
-        for n, (steps, weights, _) in enumerate(programs.groups):
-            run = steps.one if len(ids) == 1 else steps.many
-            x, caches[n] = run(x, caches[n], weights, *places)
+        skipped, long = (
+            max(past + 1 - programs.window, 0) if programs.window else 0,
+            np.array(self._long),
+        )
+        if len(ids) == 1:
+            end, first = _end(past + 1, self._capacity), _size(skipped - skipped % _STRIDE)
+            position = np.array(past, np.int32)
+            for steps, weights, own in programs.groups:
+                x, *caches[own] = steps.one(x, position, end, first, long, *caches[own], *weights)
+        else:
+            places = _size(past), _size(skipped), long
+            for steps, weights, own in programs.layers:
+                x, *caches[own] = steps.many(x, *places, *caches[own], *weights)
         self.ids += ids
         return x
 
@@ -93,15 +99,13 @@ class Batch:
             self._ids[row].append(token)
         lengths = np.array([len(ids) for ids in self._ids], np.int32)
         if (end := int(lengths.max())) > self._capacity:
-            self._caches = _longer(programs, self._caches, self._capacity)
+            _lengthen(programs, self._caches, self._capacity)
             self._capacity *= 2
-        places = [lengths - 1, _size(end)]
-        if programs.short_length < math.inf:
-            places.append(lengths > programs.short_length)
-            self._fill([n for n in going if lengths[n] - 1 <= programs.short_length < lengths[n]])
-        x = _embedded(programs, [ids[-1] for ids in self._ids], lengths - 1)
-        for n, (steps, weights, _) in enumerate(programs.groups):
-            x, self._caches[n] = steps.abreast(x, self._caches[n], weights, *places)
+        self._fill([n for n in going if lengths[n] - 1 <= programs.short_length < lengths[n]])
+        x, caches = _embedded(programs, [ids[-1] for ids in self._ids], lengths - 1), self._caches
+        places = lengths - 1, _end(end, self._capacity), lengths > programs.short_length
+        for steps, weights, own in programs.groups:
+            x, *caches[own] = steps.abreast(x, *places, *caches[own], *weights)
         logits: tw.Tensor = programs.logits_abreast(x)
         return logits
 
@@ -110,14 +114,14 @@ class Batch:
         if not rows:
             return []
         programs, logits = self._programs, []
-        self._caches = tw.tree.map(np.asarray, self._caches)
+        arrays = [np.asarray(self._caches.pop(0)) for _ in range(len(self._caches))]
         for row in rows:
             context = Context(programs, length := len(self._ids[row]))
             logits.append(context.feed(self._ids[row]))
-            for ours, own in zip(*map(tw.tree.leaves, (self._caches, context.caches)), strict=True):
-                ours[row, :, :length] = np.asarray(own, copy=False)
-        for n, caches in enumerate(self._caches):  # by groups, so that all is never held twice
-            self._caches[n] = [tw.asarray(x, device=programs.device) for x in caches]
+            for array, own in zip(arrays, context.caches, strict=True):
+                array[row, :, :length] = np.asarray(own, copy=False)
+        while arrays:  # one by one, so that all is never held twice
+            self._caches.append(tw.asarray(arrays.pop(0), device=programs.device))
         return logits
 
 
@@ -132,17 +136,18 @@ def _size(count: int) -> Any:
     return np.empty((count, 0), np.float32)
 
 
-def _empty(programs: Programs, batch: tuple[int, ...], capacity: int) -> list[list[tw.Tensor]]:
+def _end(length: int, capacity: int) -> Any:
+    return _size(min(length + -length % _STRIDE, capacity))
+
+
+def _empty(programs: Programs, batch: tuple[int, ...], capacity: int) -> list[tw.Tensor]:
     zeros = np.zeros((*batch, programs.kv_heads, capacity, programs.head_width), np.float32)
-    return [
-        [tw.asarray(zeros, device=programs.device) for _ in range(2 * group.layers)]
-        for group in programs.groups
-    ]
+    return [tw.asarray(zeros, device=programs.device) for _ in range(2 * len(programs.layers))]
 
 
-def _longer(programs: Programs, caches: list[list[tw.Tensor]], more: int) -> list[list[tw.Tensor]]:
-    def padded(cache: tw.Tensor) -> tw.Tensor:  # on the host, so that nothing is compiled
+def _lengthen(programs: Programs, caches: list[tw.Tensor], more: int) -> None:
+    """On the host, so that nothing is compiled, and one by one, so that little is held twice."""
+    for n, cache in enumerate(caches):
         widths = [(0, 0)] * (cache.ndim - 2) + [(0, more), (0, 0)]
-        return tw.asarray(np.pad(np.asarray(cache, copy=False), widths), device=programs.device)
-
-    return [[padded(cache) for cache in group] for group in caches]
+        padded = np.pad(np.asarray(cache, copy=False), widths)
+        caches[n] = tw.asarray(padded, device=programs.device)

@@ -12,12 +12,14 @@ class Run:
     """Rows that follow the first `start` tokens of one sequence.
 
     Args:
-        start, skipped: run-time sizes. A window shows no row any of the first `skipped` tokens.
+        start: a run-time size, or a tensor.
+        end: a run-time size that reaches to the last row, and with a tensor `start` maybe further.
+        skipped: a run-time size. A window shows no row any of this many first tokens.
         long: whether the sequence uses the long rotary frequencies, if there are any.
     """
 
-    def __init__(self, rows: Any, start: Any, skipped: Any, long: tw.Tensor | None) -> None:
-        self._rows, self._start, self._skipped = rows, start, skipped
+    def __init__(self, rows: Any, start: Any, end: Any, skipped: Any, long: tw.Tensor) -> None:
+        self._rows, self._start, self._end, self._skipped = rows, start, end, skipped
         self.positions, self.long = _count(rows) + start, long
 
     def split(self, x: tw.Tensor, width: int) -> tw.Tensor:
@@ -31,21 +33,21 @@ class Run:
         return cache.written(key, value, self._start)
 
     def seen(self, cache: nn.KeyValueCache, window: int | None) -> Seen:
-        first, end = self._skipped if window else 0, self._start + self._rows
-        keys, values = (x[..., first:end, :] for x in cache)
-        if not window or self._rows == 1:
-            return Seen(keys, values, None, causal=True)
-        behind = self.positions[:, None] - _count(end)[first:end]
-        return Seen(keys, values, behind < window, causal=True)
+        first, exact = self._skipped if window else 0, not isinstance(self._start, tw.Tensor)
+        keys, values = (x[..., first : self._end, :] for x in cache)
+        behind = self.positions[:, None] - _count(self._end)[first : self._end]
+        if exact:
+            return Seen(keys, values, behind < window if window else None, causal=True)
+        return Seen(keys, values, _within(behind, window), causal=False)
 
 
 class Abreast:
     """One row for each of several sequences, at these positions, which are all below `end`."""
 
-    def __init__(self, positions: tw.Tensor, end: Any, long: tw.Tensor | None) -> None:
+    def __init__(self, positions: tw.Tensor, end: Any, long: tw.Tensor) -> None:
         self._starts, self._end = positions, end
         self.positions = positions[:, None, None]
-        self.long = None if long is None else long[:, None, None, None]
+        self.long = long[:, None, None, None]
 
     def split(self, x: tw.Tensor, width: int) -> tw.Tensor:
         """`[rows, heads, 1, width]`."""
@@ -60,8 +62,7 @@ class Abreast:
     def seen(self, cache: nn.KeyValueCache, window: int | None) -> Seen:
         keys, values = (x[..., : self._end, :] for x in cache)
         behind = self.positions[..., None] - _count(self._end)
-        mask = (behind >= 0) & (behind < window) if window else behind >= 0
-        return Seen(keys, values, mask, causal=False)
+        return Seen(keys, values, _within(behind, window), causal=False)
 
 
 Places: TypeAlias = Run | Abreast
@@ -74,6 +75,10 @@ class Seen(NamedTuple):
     values: tw.Tensor
     mask: tw.Tensor | None
     causal: bool
+
+
+def _within(behind: tw.Tensor, window: int | None) -> tw.Tensor:
+    return (behind >= 0) & (behind < window) if window else behind >= 0
 
 
 def _count(size: Any) -> tw.Tensor:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import tensorweld as tw
 from tensorweld import nn
@@ -16,11 +16,14 @@ GROUP = 3
 # Another call for every token is taken to cost as much as tracing this much of a layer.
 _CALL = 0.25
 
+_Flat: TypeAlias = tuple[list[tw.Tensor], Any]  # a layer's leaves and its structure
+
 
 class Steps(NamedTuple):
     """A group of layers for a single token, for any other number, and for several sequences.
 
-    Each takes the rows, the caches that it writes in place, the weights, and where the rows stand.
+    Each takes the rows, where they stand, the caches and the weights, and gives the rows and the
+    caches. The arguments are all arrays, which `jit` is quickest to take.
     """
 
     one: Callable[..., Any]
@@ -32,13 +35,15 @@ class Group(NamedTuple):
     steps: Steps
     # A flat list, since taking modules apart on every call would show in a token's time.
     weights: list[tw.Tensor]
-    layers: int
+    caches: slice  # of the keys and the values of all layers, in turn
 
 
 class Programs:
     """The functions, and what a cache of keys and values must know of the layers.
 
     Attributes:
+        layers: groups of one, for prompts, which wait for tracing and hardly notice more calls.
+        groups: larger ones, for the tokens that follow.
         window: how many tokens the sliding layers see, or 0 if there are none.
         short_length: beyond this, a sequence's rotary frequencies change.
     """
@@ -51,7 +56,10 @@ class Programs:
         self.short_length = attention.rotary.short_length if attention.rotary else math.inf
 
         where: dict[str, Any] = {"device": device, "threads": threads}
-        self.groups = _groups(decoder, where)
+        flat = [tw.tree.flatten(layer) for layer in decoder.layers]
+        kinds = _kinds(flat)
+        self.layers = _groups(flat, kinds, 1, where)
+        self.groups = _groups(flat, kinds, group_size(kinds), where)
         rows = {0: "tokens"}
         self.embed = tw.jit(decoder.embed, dynamic_axes={"ids": rows, "positions": rows}, **where)
         self.all_logits = tw.jit(decoder.logits, dynamic_axes={"x": rows}, **where)
@@ -61,23 +69,27 @@ class Programs:
         self.logits_abreast = tw.jit(decoder.logits, **where)
 
 
-def _groups(decoder: Decoder, where: dict[str, Any]) -> list[Group]:
-    """Layers may differ in their windows, and in how their weights are stored."""
-    flat = [tw.tree.flatten(layer) for layer in decoder.layers]
-    numbers: dict[Hashable, int] = {}
-    kinds = [
-        numbers.setdefault((structure, *[x.dtype for x in leaves]), len(numbers))
-        for leaves, structure in flat
-    ]
-    count = group_size(kinds)
+def _groups(
+    layers: Sequence[_Flat], kinds: Sequence[int], count: int, where: dict[str, Any]
+) -> list[Group]:
     steps: dict[Hashable, Steps] = {}
     groups = []
-    for start in range(0, len(flat), count):
-        members, key = flat[start : start + count], tuple(kinds[start : start + count])
+    for start in range(0, len(layers), count):
+        members, key = layers[start : start + count], tuple(kinds[start : start + count])
         if key not in steps:
             steps[key] = _steps([(len(leaves), structure) for leaves, structure in members], where)
-        groups.append(Group(steps[key], [x for leaves, _ in members for x in leaves], len(members)))
+        weights = [x for leaves, _ in members for x in leaves]
+        groups.append(Group(steps[key], weights, slice(2 * start, 2 * (start + len(members)))))
     return groups
+
+
+def _kinds(layers: Sequence[_Flat]) -> list[int]:
+    """A number for each layer. They may differ in their windows, and in how weights are stored."""
+    numbers: dict[Hashable, int] = {}
+    return [
+        numbers.setdefault((structure, *[x.dtype for x in leaves]), len(numbers))
+        for leaves, structure in layers
+    ]
 
 
 def group_size(kinds: Sequence[int]) -> int:
@@ -91,29 +103,33 @@ def group_size(kinds: Sequence[int]) -> int:
 
 
 def _steps(layouts: Sequence[tuple[int, Any]], where: dict[str, Any]) -> Steps:
-    def layers(x: tw.Tensor, caches: Any, weights: Any, places: Places) -> Any:
+    def layers(x: tw.Tensor, places: Places, rest: Sequence[tw.Tensor]) -> Any:
         written: list[tw.Tensor] = []
+        weights = rest[2 * len(layouts) :]
         for n, (count, structure) in enumerate(layouts):
             layer, weights = tw.tree.unflatten(structure, weights[:count]), weights[count:]
-            x, cache = layer(x, nn.KeyValueCache(*caches[2 * n : 2 * n + 2]), places)
+            x, cache = layer(x, nn.KeyValueCache(*rest[2 * n : 2 * n + 2]), places)
             written += cache
-        return x, written
+        return x, *written
 
-    def run(
-        x: tw.Tensor, caches: Any, weights: Any, past: Any, skipped: Any = None, long: Any = None
-    ) -> Any:
-        first = 0 if skipped is None else skipped.shape[0]
-        return layers(x, caches, weights, Run(x.shape[0], past.shape[0], first, long))
+    def one(x: Any, position: Any, end: Any, skipped: Any, long: Any, *rest: Any) -> Any:
+        return layers(x, Run(1, position, end.shape[0], skipped.shape[0], long), rest)
 
-    def abreast(
-        x: tw.Tensor, caches: Any, weights: Any, positions: Any, end: Any, long: Any = None
-    ) -> Any:
-        return layers(x, caches, weights, Abreast(positions, end.shape[0], long))
+    def many(x: Any, past: Any, skipped: Any, long: Any, *rest: Any) -> Any:
+        rows, start = x.shape[0], past.shape[0]
+        return layers(x, Run(rows, start, start + rows, skipped.shape[0], long), rest)
 
-    how = where | {"donate_argnames": "caches"}
-    sizes = {"caches": {1: "capacity"}, "past": {0: "past"}, "skipped": {0: "skipped"}}
+    def abreast(x: Any, positions: Any, end: Any, long: Any, *rest: Any) -> Any:
+        return layers(x, Abreast(positions, end.shape[0], long), rest)
+
+    def compiled(step: Callable[..., Any], first: int, axis: int, sizes: dict[int, str]) -> Any:
+        """The caches are the arguments from `first` on, and their capacity is along `axis`."""
+        caches = range(first, first + 2 * len(layouts))
+        axes = {n: {0: name} for n, name in sizes.items()} | {n: {axis: "room"} for n in caches}
+        return tw.jit(step, donate_argnums=tuple(caches), dynamic_axes=axes, **where)
+
     return Steps(
-        tw.jit(run, dynamic_axes=sizes, **how),
-        tw.jit(run, dynamic_axes=sizes | {"x": {0: "tokens"}}, **how),
-        tw.jit(abreast, dynamic_axes={"caches": {2: "capacity"}, "end": {0: "end"}}, **how),
+        compiled(one, 5, 1, {2: "end", 3: "skipped"}),
+        compiled(many, 4, 1, {0: "tokens", 1: "past", 2: "skipped"}),
+        compiled(abreast, 4, 2, {2: "end"}),
     )

@@ -28,11 +28,11 @@ class Rotary:
     long_frequencies: tuple[float, ...] = ()
     short_length: float = math.inf
 
-    def __call__(self, x: tw.Tensor, positions: tw.Tensor, long: tw.Tensor | None) -> tw.Tensor:
+    def __call__(self, x: tw.Tensor, positions: tw.Tensor, long: tw.Tensor) -> tw.Tensor:
         width = 2 * len(self.frequencies)
         part = x if width == x.shape[-1] else x[..., :width]
         turned = nn.rotary(part, positions, self.frequencies)
-        if long is not None:
+        if self.long_frequencies:
             turned = tw.where(long, nn.rotary(part, positions, self.long_frequencies), turned)
         if self.gain != 1:
             turned = turned * self.gain
