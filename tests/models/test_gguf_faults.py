@@ -44,6 +44,7 @@ def refused(path, message):
         ({"other": {"llama.rope.scaling.type": "yarn"}}, "the rotary scaling 'yarn'"),
         ({"other": {"llama.block_count": None}}, "llama.block_count is missing"),
         ({"other": {"llama.block_count": 3}}, "missing"),
+        ({"other": {"llama.block_count": 1 << 20}}, "llama.block_count is 1,048,576"),
         ({"other": {"llama.attention.head_count": [4, 2]}}, "head_count must be a whole number"),
         ({"other": {"llama.attention.head_count": 0}}, "head_count must be positive"),
         ({"other": {"llama.attention.head_count_kv": 4}}, "attn_k.weight has 16 rows, not 32"),

@@ -55,6 +55,8 @@ class Family:
     def config(self, own: Metadata, tensors: Tensors) -> Config:
         if "token_embd.weight" not in tensors:
             raise CheckpointError(f"{own.name} has no token_embd.weight, so it is no whole model")
+        if (depth := own.size("block_count")) > len(tensors):  # building so many could take hours
+            raise own.fault("block_count", f"is {depth:,}, which is more than there are tensors")
         for key, value in _NEUTRAL.items():
             own.insist(key, value)
         own.raw("vocab_size")  # a converter may have trimmed the embedding
@@ -148,8 +150,6 @@ def _windowed_gemma(
 ) -> Config:
     config = _gemma(own, tensors)
     depth, key = config["num_hidden_layers"], "attention.sliding_window_pattern"
-    if depth > len(tensors):
-        raise own.fault("block_count", f"is {depth:,}, and the file has too few tensors for that")
     window = own.get("attention.sliding_window", int, window)
     if isinstance(own.raw(key), list):
         sliding = own.each(key, bool, depth)
