@@ -155,6 +155,21 @@ def test_dynamic_axes_do_not_recompile():
         f(w, {"x": x, "y": y[:3]})
 
 
+def test_a_usual_size_guides_the_schedule_and_limits_nothing():
+    w, axes = np.ones((2048, 512), np.float32), {"x": {0: "rows"}}
+    told, untold = (
+        tw.jit(lambda x, w: x @ w.T, dynamic_axes=axes, usual_sizes=sizes, threads=2)
+        for sizes in ({"rows": 8}, None)
+    )
+    assert "Rows(axis=1)" in str(told.plan(w[:8], w))
+    assert "Rows(axis=1)" not in str(untold.plan(w[:8], w))
+    for rows in (0, 1, 301):
+        np.testing.assert_array_equal(told(w[:rows], w), np.full((rows, 2048), 512))
+    for sizes, message in ({"row": 8}, "'row', which dynamic_axes"), ({"rows": 0}, "from 1 up"):
+        with pytest.raises(tw.InputError, match=message):
+            tw.jit(tw.negative, dynamic_axes=axes, usual_sizes=sizes)
+
+
 def test_dynamic_axes_by_branch_and_under_transforms():
     def body(pair):
         x, scale = pair

@@ -57,10 +57,13 @@ class Atom:
 
 
 class Symbol(Atom):
-    """A non-negative number that is given at run time, such as the batch size."""
+    """A non-negative number that is given at run time, such as the batch size.
 
-    def define(self, name: str, high: int = LARGEST) -> None:
-        self.name, self.low, self.high = name, 0, high
+    What it `usual`ly is may guide a schedule, and promises nothing.
+    """
+
+    def define(self, name: str, high: int = LARGEST, usual: int | None = None) -> None:
+        self.name, self.low, self.high, self.usual = name, 0, high, usual
         self.variables, self.order = frozenset([self]), (name, self.order[1])
 
     def limit(self, upper: bool) -> Dim:

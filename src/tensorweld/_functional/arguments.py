@@ -10,7 +10,7 @@ import numpy as np
 from tensorweld._core import dtypes
 from tensorweld._core.dtypes import Array
 from tensorweld._core.errors import InputError, ShapeError
-from tensorweld._core.index import Dim, Symbol
+from tensorweld._core.index import LARGEST, Dim, Symbol
 from tensorweld._functional import trees
 from tensorweld._functional.boundary import as_tensor
 from tensorweld._functional.signature import Key, Signature
@@ -68,8 +68,14 @@ class Convention:
         static: Iterable[Key],
         donated: Iterable[Key],
         dynamic_axes: Mapping[Key, Any],
+        usual_sizes: Mapping[str, int],
     ) -> None:
-        self.signature = signature
+        if not all(type(size) is int and size > 0 for size in usual_sizes.values()):
+            raise InputError(f"usual_sizes must be whole numbers from 1 up, not {usual_sizes!r}")
+        named = trees.flatten(list(dynamic_axes.values()))[0]
+        if stray := [name for name in usual_sizes if name not in named]:
+            raise InputError(f"usual_sizes gives {stray[0]!r}, which dynamic_axes does not name")
+        self.signature, self.usual = signature, dict(usual_sizes)
         self.static = signature.select(static, "static_argnums or static_argnames")
         self.donated = signature.select(donated, "donate_argnums or donate_argnames")
         self.dynamic = {
@@ -84,7 +90,7 @@ class Convention:
             )
 
     def without_donations(self) -> Convention:
-        return Convention(self.signature, self.static, (), self.dynamic)
+        return Convention(self.signature, self.static, (), self.dynamic, self.usual)
 
     def split(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[Any], Parts]:
         leaves: list[Any] = []
@@ -145,7 +151,7 @@ class Convention:
                 axes += trees.spread(named, part, _names_axes, f"{subject}: dynamic_axes")
                 donated += [not self.donated.isdisjoint(keys)] * trees.count(part)
                 roots += [self.signature.title(key)] * trees.count(part)
-        sizes = _Sizes(subject)
+        sizes = _Sizes(subject, self.usual)
         leaves = zip(self.titles(parts), forms, axes, donated, roots, strict=True)
         arguments = tuple(
             Argument(title, Type(dtype, sizes.symbolic(title, shape, named)), weak, given, root)
@@ -162,8 +168,9 @@ def _names_axes(axes: Any) -> bool:
 
 
 class _Sizes:
-    def __init__(self, subject: str) -> None:
+    def __init__(self, subject: str, usual: Mapping[str, int]) -> None:
         self.subject = subject
+        self.symbols = {name: Symbol(name, LARGEST, size) for name, size in usual.items()}
         self.found: dict[Symbol, int] = {}
         self.sources: dict[Symbol, str] = {}
 
@@ -179,7 +186,7 @@ class _Sizes:
                 raise ShapeError(
                     f"{self.subject}: {title} has shape {shape}, with no axis {axis} for {name!r}"
                 )
-            symbol, size = Symbol(name), shape[axis]
+            symbol, size = self.symbols.get(name) or Symbol(name), shape[axis]
             source = self.sources.setdefault(symbol, f"axis {axis} of {title}")
             if self.found.setdefault(symbol, size) != size:
                 raise ShapeError(

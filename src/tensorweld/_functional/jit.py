@@ -264,6 +264,7 @@ def jit(  # type: ignore[misc]
     donate_argnums: int | Sequence[int] | None = None,
     donate_argnames: str | Iterable[str] | None = None,
     dynamic_axes: Mapping[Key, Any] | None = None,
+    usual_sizes: Mapping[str, int] | None = None,
     device: str | None = None,
     threads: int | None = None,
     passes: Iterable[Any] = (),
@@ -282,6 +283,8 @@ def jit(  # type: ignore[misc]
             tensors cannot be used afterwards.
         dynamic_axes: axes whose size may change without recompiling, by argument position or
             name, as in `{"x": {0: "batch"}}`. Axes of one name must have one size.
+        usual_sizes: what those named sizes mostly are, as in `{"batch": 32}`. The schedule suits
+            that size, and serves any other.
         device: where to run. By default, where the arguments are.
         threads: how many cores to use. By default, all that the process may.
         passes: further rules, made with `tensorweld.rewrite`.
@@ -299,7 +302,8 @@ def jit(  # type: ignore[misc]
 
     def decorate(fun: Callable[..., Any]) -> Jitted:
         name_of(fun, "jit")
-        convention = Convention(Signature(fun), static, donated, dynamic_axes or {})
+        sizes = dynamic_axes or {}, usual_sizes or {}
+        convention = Convention(Signature(fun), static, donated, *sizes)
         return Jitted(fun, convention, options, device and options.device)
 
     return decorate if fun is None else decorate(fun)

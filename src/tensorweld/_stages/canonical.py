@@ -115,7 +115,8 @@ def _spelled(dim: Dim, name: Callable[[Atom], str]) -> str:
         if isinstance(atom, Product):
             return "*".join(sorted(map(text, atom.factors)))
         if isinstance(atom, Symbol):
-            return f"{type(atom).__name__}({atom.name!r} {atom.high})"
+            usual = f" {atom.usual}" if atom.usual else ""
+            return f"{type(atom).__name__}({atom.name!r} {atom.high}{usual})"
         if isinstance(atom, Var) and (extent := _closed(atom.extent)):
             return f"({atom}<{extent})"
         return name(atom)

@@ -64,7 +64,7 @@ class NormalProgram(Program):
     def fingerprint(self) -> str:
         """Equal for programs that compile to the same code."""
         parts: list[object] = [_spelled(self.inputs, self.roots), self.donations, self.expendable]
-        parts += [self.steady, [(x.name, x.high) for x in self.symbols]]
+        parts += [self.steady, [(x.name, x.high, x.usual) for x in self.symbols]]
         parts += [(check.span, check.total) for check in self.checks]
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 

@@ -25,8 +25,15 @@ def usual(dim: Dim) -> int:
     if lookups(dim):
         return min(bounds(dim)[1], _USUAL_GROUP)
     symbols = (x for x in variables(dim) if isinstance(x, Symbol))
-    guesses = {x: 0 if isinstance(x, Place) else min(x.high, _USUAL_SIZE) for x in symbols}
+    guesses = {
+        x: 0 if isinstance(x, Place) else min(x.high, x.usual or _USUAL_SIZE) for x in symbols
+    }
     return max(bounds(substitute(dim, guesses))[1], 1)
+
+
+def is_guessed(dim: Dim) -> bool:
+    """Whether nothing tells what a size usually is."""
+    return not all(isinstance(x, Symbol) and x.usual for x in variables(dim))
 
 
 def iterations(axes: Iterable[Var]) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tensorweld._core.index import Var
 from tensorweld._schedule.apply.cpu.regions import RowsQuestion
 from tensorweld._schedule.choices import Rows
-from tensorweld._schedule.policy.costs import footprint, iterations, usual
+from tensorweld._schedule.policy.costs import footprint, is_guessed, iterations, usual
 from tensorweld._schedule.policy.cpu.units import LAST_CACHE, noticed_bytes
 from tensorweld._schedule.target import CpuTarget
 from tensorweld._stages.expression import Load, walk
@@ -51,7 +51,7 @@ def _row_axis(
     question: RowsQuestion, axes: list[Var], inherited: Var | None, target: CpuTarget
 ) -> Var:
     stage = question.stage
-    if growing := [axis for axis in axes if not isinstance(axis.extent, int)]:
+    if growing := [axis for axis in axes if is_guessed(axis.extent)]:
         return inherited if inherited in growing else growing[0]
     enough = [axis for axis in axes if usual(axis.extent) >= _ROWS_FOR_A_THREAD * target.threads]
     first = enough[0] if enough else max(axes, key=lambda axis: usual(axis.extent))
