@@ -43,6 +43,15 @@ def test_ten_whole_batches_on_real_hardware(kind, networks, net):
         assert ours.step(batch) == pytest.approx(oracle.step(batch), rel=2e-4)
 
 
+def test_quantised_layers(device):
+    layer = nn.quantise(nn.Linear(64, 40), "int4")
+    x = np.random.default_rng(0).integers(-127, 128, (3, 64)).astype(np.float32)
+    x[:, ::32] = 127  # so that rounding changes nothing
+    found = tw.jit(lambda layer, x: layer(x), device=device)(layer, x)
+    expected = x @ np.asarray(layer.weight.dense()).T + np.asarray(layer.bias)
+    np.testing.assert_allclose(np.asarray(found), expected, atol=1e-3)
+
+
 def test_a_refused_batch_changes_nothing(device, networks):
     training, batch = networks.trainer("small", device=device), networks.batch("small", size=40)
     training.step(batch)

@@ -115,6 +115,19 @@ def narrow_products():
     return Case(parameters, outputs, arrays, {}, {})
 
 
+@cache
+def quantised_products():
+    """Whole numbers, which rounding to 8 bits leaves as they are."""
+    generator = np.random.default_rng(3)
+    arrays = [generator.integers(-127, 128, (7, 64)).astype(float32)]
+    arrays[0][:, ::32] = 127
+    arrays += [generator.integers(0, 256, (40, 64), np.uint8), np.full((40, 2), 2, np.float16)]
+    parameters = parameters_for(arrays)
+    x, integers, scales = map(Tensor, parameters)
+    results = [tw.nn.BlockMatrix(integers, scales, bits, 16)(x) for bits in (8, 5)]
+    return Case(parameters, [result._node for result in results], arrays, {}, {})
+
+
 FUNCTION_CASES = [(name, dtype) for name in RANGES for dtype in (float32, float64)]
 
 
@@ -172,6 +185,7 @@ CASES = [
     training_step,
     matrix_product,
     narrow_products,
+    quantised_products,
     functions,
     exact_operations,
 ]

@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 
 from tensorweld import _ops as ops
 from tensorweld._core import dtypes
-from tensorweld._core.dtypes import float32, int8, int32, uint8, uint32
+from tensorweld._core.dtypes import float32, int32, uint8, uint32
 from tensorweld._core.errors import DTypeError, InputError, ShapeError
 from tensorweld._core.index import Dim, ceiling_divide, product
 from tensorweld._functional.custom import custom_jvp
-from tensorweld._tensor import elementwise, manipulation, statistics
+from tensorweld._tensor import manipulation, statistics
 from tensorweld._tensor.creation import arange, asarray
 from tensorweld._tensor.operands import Operand, node_of
 from tensorweld._tensor.tensor import Tensor
@@ -179,7 +179,7 @@ def _checked(factors: Any, rows: Dim) -> list[Tensor]:
 
 
 def _divides(coarse: Tensor, fine: Tensor) -> bool:
-    return coarse.shape[1] != 0 and fine.shape[1] % coarse.shape[1] == 0
+    return bool(coarse.shape[1] != 0 and fine.shape[1] % coarse.shape[1] == 0)
 
 
 def _multiplied(factors: list[Tensor]) -> Tensor:
