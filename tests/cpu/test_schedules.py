@@ -246,6 +246,16 @@ def test_a_small_image_with_many_channels_runs_in_whole_blocks(threads):
     assert "rows" not in busiest.formula
 
 
+def test_a_matrix_that_one_vector_multiplies_is_dealt_out_by_rows_and_prefetched():
+    matrix = np.random.default_rng(0).integers(-9, 9, (512, 8192)).astype(np.float32)
+    product = tw.jit(lambda matrix, x: matrix @ x, threads=2)
+    np.testing.assert_array_equal(product(matrix, matrix[0]), matrix @ matrix[0])
+    plan = product.plan(matrix, matrix[0])
+    (kernel,) = plan.kernels
+    assert "prefetch" in kernel.source
+    assert plan.workspace_bytes == 0
+
+
 @pytest.mark.parametrize(("rows", "prefetches"), [(50, False), (50_000, True)])
 def test_rows_that_ids_pick_from_a_large_table_are_prefetched(rows, prefetches):
     random = np.random.default_rng(0)

@@ -140,9 +140,9 @@ def test_layers_may_be_stored_differently(checkpoint, tmp_path):
 
 
 def test_groups_are_as_large_as_keeps_tracing_short():
-    assert group_size([0] * 30) == 3
-    assert group_size([0, 1] * 13) == 2
-    assert group_size([1] * 4 + [0, 0, 1] * 8 + [1] * 4) == 1
+    assert group_size([0] * 30) == 6
+    assert group_size([0, 1] * 13) == 6
+    assert group_size([1] * 4 + [0, 0, 1] * 8 + [1] * 4) == 3
 
 
 @pytest.mark.parametrize(

@@ -35,8 +35,18 @@ from tensorweld._tensor.evaluation import settle
 from tensorweld._tensor.tensor import Tensor
 from tensorweld._tensor.tracing import ACTIVE, Trace, parameters, refuse_leaked
 
+
+class _Tail(NamedTuple):
+    """A call's last arguments, which were looked at beforehand."""
+
+    tensors: tuple[Tensor, ...]
+    arrays: list[Array]
+    forms: tuple[Any, ...]
+    number: int  # stands for the forms
+
+
 _HOST = frozenset([np.ndarray, float, int])
-_PLAIN = _HOST | {Tensor}
+_PLAIN = _HOST | {Tensor, _Tail}
 _USABLE = 0x101  # NumPy's flags for C order and for alignment
 _MOST_PROGRAMS, _MOST_SITES = 256, 4096
 
@@ -77,6 +87,7 @@ class Jitted:
         # Neither cache has a lock: threads may at worst compile twice, and a fork cannot hang.
         self._programs: dict[Hashable, Staged] = {}
         self._sites: dict[Hashable, _Site] = {}
+        self._tails: dict[Hashable, int] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         # Every microsecond counts here, so the common cases are written out in line.
@@ -93,6 +104,9 @@ class Jitted:
             if type(leaf) is Tensor and type(op := leaf._node.op) is Data:
                 arrays.append(op.array)  # checked when it was stored, and out of reach since
                 key.append((op.type, op.device, leaf._weak))
+            elif type(leaf) is _Tail:
+                arrays += leaf.arrays
+                key.append(leaf.number)
             elif (
                 isinstance(leaf, Tensor)
                 and self._evaluated(leaf, leaves, args, kwargs)
@@ -154,6 +168,22 @@ class Jitted:
             )
         return staged, arguments, sizes
 
+    def _ending_in(self, *tensors: Tensor) -> Callable[..., Any]:
+        """This function of plain arguments, with the last ones given, such as a model's weights.
+
+        Looking at hundreds of those on every call would take longer than a small model does.
+        """
+        own = tuple(Tensor(x._node, x._weak) for x in tensors)
+        settle(own)
+        found = [op for x in own if type(op := x._node.op) is Data]
+        if len(found) < len(own):
+            return lambda *args: self(*args, *own)
+        forms = tuple((op.type, op.device, x._weak) for op, x in zip(found, own, strict=True))
+        tail = _Tail(
+            own, [op.array for op in found], forms, self._tails.setdefault(forms, id(forms))
+        )
+        return lambda *args: self(*args, tail)
+
     def clear_cache(self) -> None:
         """Forget every trace, so that the next call sees globals and closures afresh."""
         self._programs.clear()
@@ -192,6 +222,8 @@ class Jitted:
 
     def _inline(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Become part of the graph that the caller is building."""
+        if args and type(args[-1]) is _Tail:
+            args = (*args[:-1], *args[-1].tensors)
         leaves, parts = self._convention.split(args, kwargs)
         own = [Tensor(x._node, x._weak) for x in self._tensors(leaves, parts)]
         args, kwargs = self._convention.join(own, parts)
@@ -202,12 +234,15 @@ class Jitted:
     def _prepare(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], key: list[Any]
     ) -> _Site | None:
-        staged, arguments, sizes = self._staged(self._convention.split(args, kwargs)[1], key[1:])
+        forms = key[1:]
+        if args and type(tail := args[-1]) is _Tail:
+            args, forms = (*args[:-1], *tail.tensors), [*forms[:-1], *tail.forms]
+        staged, arguments, sizes = self._staged(self._convention.split(args, kwargs)[1], forms)
         if staged is None:
             return None
         types = [Type(y.dtype, y.type.sized(sizes)) for y in staged.executable.written]
         run, device = staged.executable.bound(sizes), staged.executable.options.device
-        sources = [form[1] for form in key[1:]]
+        sources = [form[1] for form in forms]
         site = _Site(
             memory.crossing(run, device, sources, staged.overwritten, staged.devices),
             list(zip(types, staged.devices, staged.weak, strict=True)),

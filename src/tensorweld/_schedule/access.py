@@ -20,7 +20,7 @@ from tensorweld._stages.expression import (
     lookups,
     walk,
 )
-from tensorweld._stages.stage import Store, coordinates, stride
+from tensorweld._stages.stage import Stage, Store, coordinates, stride
 
 SQUARE = 4  # neighbouring columns that can be loaded together and transposed
 
@@ -38,6 +38,17 @@ def siblings(load: Load, total: Reduce) -> list[Load]:
     """The loads of one term that lie a fixed distance from `load`, which is one of them."""
     alike = (x for x in loads_in(total) if x.buffer is load.buffer)
     return [x for x in alike if isinstance(x.offset - load.offset, int)]
+
+
+def streams(stage: Stage) -> list[Load]:
+    """The loads of its sums that take another element of the caller's memory for every term."""
+    return [
+        load
+        for total in stage.reductions
+        for load in loads_in(total)
+        if load.buffer.role == "external" and not lookups(load.offset)
+        if load.variables.issuperset((*stage.axes, *total.axes))
+    ]
 
 
 def guard_of(total: Reduce) -> tuple[Value, Value]:

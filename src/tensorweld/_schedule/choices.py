@@ -209,7 +209,7 @@ class Prefetch(Choice):
     """The operands of which a kernel fetches later rows: ids to be listed, or its own."""
 
     loads: tuple[int, ...] = ()
-    rows: int = 1  # ahead, for a loop that takes its own operand's rows in order
+    rows: int = 1  # ahead, for a loop that takes its own operand's rows in order; or lines
 
 
 @dataclass(frozen=True)

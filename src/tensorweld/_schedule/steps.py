@@ -89,7 +89,8 @@ class Nest:
     loops: tuple[Loop, ...]
     origin: Stage  # the stage before lists hid its trip counts
     summing: Summing
-    prefetches: tuple[Load, ...] = ()  # they may lie outside their buffers
+    # They may lie outside their buffers. A fixed offset is a distance from the buffer's loads.
+    prefetches: tuple[Load, ...] = ()
     sites: tuple[str, ...] = ()  # of the choices that shaped it, or the kernel that it serves
 
     @property

@@ -23,6 +23,7 @@ MANY_PIECES = 8  # a concat of more is stored, since each piece would split its 
 _LONG_LEADING_SUM, _LONG_SUM = 2048, 8192
 _TERMS_OVER_RESULTS = 2  # with fewer, there are results enough to share out instead
 _SHARED_ROWS = 16  # the fewest along the first summed axis, of which every task must get some
+_MANY_ROWS = 512  # are work enough for every thread
 # A matrix of so many elements, in rows so long, comes from memory. For up to so many rows of
 # results it is best read once, in the order in which it lies.
 _STREAMED_SIZE, _STREAMED_ROW, _FEW_RESULT_ROWS = 2**20, 512, 32
@@ -68,8 +69,10 @@ def accumulates(node: Node) -> bool:
         return False
     if not isinstance(results, int):
         return False
-    if not isinstance(count, int) or count >= max(_LONG_SUM, _TERMS_OVER_RESULTS * results):
+    if not isinstance(count, int):
         return True
+    if count >= max(_LONG_SUM, _TERMS_OVER_RESULTS * results):
+        return not _has_many_rows(node)
     if isinstance(op, ops.Contract):
         leads = op.left[0] == op.right[0] == op.summed[0]
         if _streams_matrix(node, op):
@@ -77,6 +80,14 @@ def accumulates(node: Node) -> bool:
     else:
         leads = isinstance(op, ops.Reduction) and 0 in op.axes
     return leads and count >= _LONG_LEADING_SUM and bounds(sizes[0])[0] >= _SHARED_ROWS
+
+
+def _has_many_rows(node: Node) -> bool:
+    """Whether it sums along the rows of a matrix, which are then best shared out whole."""
+    op = node.op
+    if not (isinstance(op, ops.Contract) and op.summed == op.left[-1:] == op.right[-1:]):
+        return False
+    return any(bounds(product(x.shape[:-1]))[0] >= _MANY_ROWS for x in node.inputs)
 
 
 def _streams_matrix(node: Node, op: ops.Contract) -> bool:

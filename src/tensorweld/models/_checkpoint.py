@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 import tensorweld as tw
 from tensorweld import nn
 from tensorweld._errors import MissingPackageError
-from tensorweld.models._quantised import KINDS, quantised
+from tensorweld.models._quantised import KINDS, kept, rounded
 
 _Network = TypeVar("_Network", bound=nn.Module)
 
@@ -178,10 +178,11 @@ class Checkpoint:
             return tensors | matrices
         # Tables of tokens or positions lose most by 4 bits.
         tables = [self.config.get(x) for x in ("vocab_size", "n_positions")]
-        wanted = {
-            n: (x, "int8" if len(x) in tables else self._quantise) for n, x in matrices.items()
-        }
-        return tensors | quantised(wanted, files, self._quantise)
+        kinds = {n: "int8" if len(x) in tables else self._quantise for n, x in matrices.items()}
+        recipe = f"{self._quantise} {self.config['model_type']}"
+        return tensors | kept(
+            files, recipe, lambda: {name: rounded(x, kinds[name]) for name, x in matrices.items()}
+        )
 
     def _shards(self) -> list[str]:
         """A whole file comes first: saving one over shards can leave their index behind."""

@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 
 import tensorweld as tw
-from tensorweld.models._programs import Programs
+from tensorweld.models._programs import CHUNK, Programs
 
-# Longer chunks make better products; shorter ones skip more of what the causal mask hides.
-CHUNK = 256
 # `jit` takes a while to bind new sizes, so a token reads on to a multiple of this, under a mask.
 _STRIDE = 16
 
@@ -57,19 +55,17 @@ class Context:
     def _chunk(self, ids: Sequence[int]) -> tw.Tensor:
         programs, past, caches = self._programs, len(self.ids), self.caches
         x = _embedded(programs, ids, range(past, past + len(ids)))
-        skipped, long = (
-            max(past + 1 - programs.window, 0) if programs.window else 0,
-            np.array(self._long),
-        )
+        skipped = max(past + 1 - programs.window, 0) if programs.window else 0
+        long = np.array(self._long, np.int32)  # `jit` would check a bool's bits in every call
         if len(ids) == 1:
             end, first = _end(past + 1, self._capacity), _size(skipped - skipped % _STRIDE)
             position = np.array(past, np.int32)
-            for steps, weights, own in programs.groups:
-                x, *caches[own] = steps.one(x, position, end, first, long, *caches[own], *weights)
+            for steps, own in programs.groups:
+                x, *caches[own] = steps.one(x, position, end, first, long, *caches[own])
         else:
             places = _size(past), _size(skipped), long
-            for steps, weights, own in programs.layers:
-                x, *caches[own] = steps.many(x, *places, *caches[own], *weights)
+            for steps, own in programs.layers:
+                x, *caches[own] = steps.many(x, *places, *caches[own])
         self.ids += ids
         return x
 
@@ -104,8 +100,8 @@ class Batch:
         self._fill([n for n in going if lengths[n] - 1 <= programs.short_length < lengths[n]])
         x, caches = _embedded(programs, [ids[-1] for ids in self._ids], lengths - 1), self._caches
         places = lengths - 1, _end(end, self._capacity), lengths > programs.short_length
-        for steps, weights, own in programs.groups:
-            x, *caches[own] = steps.abreast(x, *places, *caches[own], *weights)
+        for steps, own in programs.groups:
+            x, *caches[own] = steps.abreast(x, *places, *caches[own])
         logits: tw.Tensor = programs.logits_abreast(x)
         return logits
 

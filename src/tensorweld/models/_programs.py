@@ -12,9 +12,13 @@ from tensorweld.models._decoder import Decoder
 from tensorweld.models._places import Abreast, Places, Run
 
 # One program serves all like groups of layers, so tracing takes the same time at any depth.
-GROUP = 3
-# Another call for every token is taken to cost as much as tracing this much of a layer.
-_CALL = 0.25
+GROUP = 6
+# Another call for every token is taken to cost as much as tracing so many layers.
+_CALL = 1
+
+# Longer chunks make better products; shorter ones skip more of what the causal mask hides.
+CHUNK = 256
+_USUAL = {"tokens": CHUNK, "past": 512, "end": 512}
 
 _Flat: TypeAlias = tuple[list[tw.Tensor], Any]  # a layer's leaves and its structure
 
@@ -22,7 +26,7 @@ _Flat: TypeAlias = tuple[list[tw.Tensor], Any]  # a layer's leaves and its struc
 class Steps(NamedTuple):
     """A group of layers for a single token, for any other number, and for several sequences.
 
-    Each takes the rows, where they stand, the caches and the weights, and gives the rows and the
+    Each takes the rows, where they stand and the caches, and gives the rows and the
     caches. The arguments are all arrays, which `jit` is quickest to take.
     """
 
@@ -33,8 +37,6 @@ class Steps(NamedTuple):
 
 class Group(NamedTuple):
     steps: Steps
-    # A flat list, since taking modules apart on every call would show in a token's time.
-    weights: list[tw.Tensor]
     caches: slice  # of the keys and the values of all layers, in turn
 
 
@@ -72,14 +74,15 @@ class Programs:
 def _groups(
     layers: Sequence[_Flat], kinds: Sequence[int], count: int, where: dict[str, Any]
 ) -> list[Group]:
-    steps: dict[Hashable, Steps] = {}
+    steps: dict[Hashable, Any] = {}
     groups = []
     for start in range(0, len(layers), count):
         members, key = layers[start : start + count], tuple(kinds[start : start + count])
         if key not in steps:
             steps[key] = _steps([(len(leaves), structure) for leaves, structure in members], where)
         weights = [x for leaves, _ in members for x in leaves]
-        groups.append(Group(steps[key], weights, slice(2 * start, 2 * (start + len(members)))))
+        own = Steps(*(step._ending_in(*weights) for step in steps[key]))
+        groups.append(Group(own, slice(2 * start, 2 * (start + len(members)))))
     return groups
 
 
@@ -103,6 +106,8 @@ def group_size(kinds: Sequence[int]) -> int:
 
 
 def _steps(layouts: Sequence[tuple[int, Any]], where: dict[str, Any]) -> Steps:
+    """Without their weights, which they take last."""
+
     def layers(x: tw.Tensor, places: Places, rest: Sequence[tw.Tensor]) -> Any:
         written: list[tw.Tensor] = []
         weights = rest[2 * len(layouts) :]
@@ -113,11 +118,11 @@ def _steps(layouts: Sequence[tuple[int, Any]], where: dict[str, Any]) -> Steps:
         return x, *written
 
     def one(x: Any, position: Any, end: Any, skipped: Any, long: Any, *rest: Any) -> Any:
-        return layers(x, Run(1, position, end.shape[0], skipped.shape[0], long), rest)
+        return layers(x, Run(1, position, end.shape[0], skipped.shape[0], long != 0), rest)
 
     def many(x: Any, past: Any, skipped: Any, long: Any, *rest: Any) -> Any:
         rows, start = x.shape[0], past.shape[0]
-        return layers(x, Run(rows, start, start + rows, skipped.shape[0], long), rest)
+        return layers(x, Run(rows, start, start + rows, skipped.shape[0], long != 0), rest)
 
     def abreast(x: Any, positions: Any, end: Any, long: Any, *rest: Any) -> Any:
         return layers(x, Abreast(positions, end.shape[0], long), rest)
@@ -126,7 +131,10 @@ def _steps(layouts: Sequence[tuple[int, Any]], where: dict[str, Any]) -> Steps:
         """The caches are the arguments from `first` on, and their capacity is along `axis`."""
         caches = range(first, first + 2 * len(layouts))
         axes = {n: {0: name} for n, name in sizes.items()} | {n: {axis: "room"} for n in caches}
-        return tw.jit(step, donate_argnums=tuple(caches), dynamic_axes=axes, **where)
+        usual = {name: _USUAL[name] for name in sizes.values() if name in _USUAL}
+        return tw.jit(
+            step, donate_argnums=tuple(caches), dynamic_axes=axes, usual_sizes=usual, **where
+        )
 
     return Steps(
         compiled(one, 5, 1, {2: "end", 3: "skipped"}),

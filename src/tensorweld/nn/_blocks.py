@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import reduce
 from operator import or_
 from typing import Any, TypeAlias
@@ -96,12 +97,29 @@ class BlockMatrix(Module):
         """The matrix in float32."""
         return _flat(_ungrouped(self._values()), 1)[: self.shape[0], : self.shape[1]]
 
+    def _settings(self) -> dict[str, Any]:
+        """All but its tensors, which are only counted."""
+        return {key: len(x) if key in self.buffers else x for key, x in vars(self).items()}
+
+    @classmethod
+    def _restored(
+        cls, settings: Mapping[str, Any], tensors: Mapping[str, Tensor], name: str
+    ) -> BlockMatrix:
+        """From `_settings` and the `named_tensors` of a tree in which it has this name."""
+        matrix = object.__new__(cls)
+        vars(matrix).update(settings, shape=tuple(settings["shape"]))
+        for key in cls.buffers:
+            vars(matrix)[key] = [tensors[f"{name}.{key}.{n}"] for n in range(settings[key])]
+        return matrix
+
     def _rows(self, ids: Tensor) -> Tensor:
         """Those rows of `dense()`. The ids must be in range."""
         flat = manipulation.reshape(ids, (ids.size,))
+        group, row = flat // _GROUP, flat % _GROUP
 
         def picked(x: Tensor) -> Tensor:  # each row becomes a group of one
-            return manipulation.moveaxis(x, -1, 1)[flat // _GROUP, flat % _GROUP][..., None]
+            groups = manipulation.moveaxis(Tensor(ops.Gather()(*map(node_of, (x, group)))), -1, 1)
+            return Tensor(ops.Gather(shared=1)(*map(node_of, (groups, row))))[..., None]
 
         few = object.__new__(BlockMatrix)
         vars(few).update(vars(self), **{x: [*map(picked, vars(self)[x])] for x in self.buffers})

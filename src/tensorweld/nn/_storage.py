@@ -148,9 +148,13 @@ def load_tensors(path: str | os.PathLike[str], *, mapped: bool = False) -> dict[
     tensors = {}
     for name, entry in header.items():
         array = _viewed(contents, entry, f"{path}: tensor {name!r}")
-        direct = mapped and array.flags.aligned and array.dtype != dtypes.bool_
-        tensors[name] = Tensor(ops.data(array)) if direct else asarray(array)
+        tensors[name] = holding(array) if mapped else asarray(array)
     return tensors
+
+
+def holding(array: Array) -> Tensor:
+    """A tensor in the memory of `array` if it can be. Nothing may write there again."""
+    return asarray(array) if array.dtype == dtypes.bool_ else Tensor(ops.data(array))
 
 
 def _viewed(contents: Array, entry: Mapping[str, Any], subject: str) -> Array:

@@ -50,6 +50,7 @@ class VectorEmitter(Emitter):
     def __init__(self, builder: Builder, dots: Instructions = frozenset()) -> None:
         super().__init__(builder)
         self._dots = dots
+        self.streams: dict[Buffer, int] = {}  # a load also fetches so many elements further on
 
     def combined(self, combine: str, total: Register, term: Value) -> Register:
         if isinstance(term, Apply) and term.name in DOTS:
@@ -154,8 +155,10 @@ class VectorEmitter(Emitter):
             if x.ahead and isinstance(x.value, Load)
         }
         size = buffer.dtype.itemsize
-        if later and constant_of(offset) * size % CACHE_LINE < lanes_of(variables(offset)) * size:
-            self.prefetch(buffer, Rewriter(later).dim(offset))
+        if not later and buffer not in self.streams:
+            return
+        if constant_of(offset) * size % CACHE_LINE < lanes_of(variables(offset)) * size:
+            self.prefetch(buffer, Rewriter(later).dim(offset) + self.streams.get(buffer, 0))
 
     def prefetch(self, buffer: Buffer, offset: Dim) -> None:
         """The line of a vector's first lane."""

@@ -13,10 +13,12 @@ import numpy as np
 
 import tensorweld as tw
 from tensorweld.models._checkpoint import Checkpoint, CheckpointError
+from tensorweld.models._gguf.blocks import QUANTISED
 from tensorweld.models._gguf.families import ROTARY_TENSORS, family_of
 from tensorweld.models._gguf.header import Header, Stored
 from tensorweld.models._gguf.summary import Summary, kept_tokeniser, summary_of
 from tensorweld.models._gguf.weights import Array, check_tensors, numbers, weight
+from tensorweld.models._quantised import kept
 
 _HEADS = {"q": "num_attention_heads", "k": "num_key_value_heads", "v": "num_key_value_heads"}
 
@@ -101,14 +103,16 @@ class GgufCheckpoint(Checkpoint):
 
     def tensors(self, transposed: Callable[[str], bool] = lambda _: False) -> dict[str, Any]:
         """Every weight, with matrices as `[outputs, inputs]`, which is how GGUF has them all."""
-        weights: dict[str, Any] = {}
-        # The largest is held more than once for a moment, which is free before the rest come.
-        for name, stored in sorted(self._stored.items(), key=lambda item: -item[1].size):
-            if self._family.shifted and name.endswith("norm.weight"):
-                weights[self._names[name]] = tw.asarray(numbers(stored) - 1)
-            else:
-                weights[self._names[name]] = weight(stored, self._order(name, stored))
-        return weights
+        blocks = [n for n, x in self._stored.items() if x.kind in QUANTISED and len(x.shape) == 2]
+        files = sorted({Path(stored.path) for stored in self._stored.values()})
+        found = kept(files, "gguf", lambda: {name: self._weight(name) for name in blocks})
+        return {new: found.get(name) or self._weight(name) for name, new in self._names.items()}
+
+    def _weight(self, name: str) -> Any:
+        stored = self._stored[name]
+        if self._family.shifted and name.endswith("norm.weight"):
+            return tw.asarray(numbers(stored) - 1)
+        return weight(stored, self._order(name, stored))
 
     def _order(self, name: str, stored: Stored) -> Array | None:
         """Where the converter has put each row, if it has moved them."""

@@ -17,6 +17,7 @@ from tensorweld._files import open_replaceable
 from tensorweld.models._checkpoint import CheckpointError
 from tensorweld.models._gguf.blocks import QUANTISED
 from tensorweld.models._gguf.header import Header, Stored
+from tensorweld.nn._storage import holding
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
@@ -63,7 +64,7 @@ def weight(stored: Stored, order: Array | None) -> tw.Tensor | nn.BlockMatrix:
         rows = rows[order]
     if stored.kind in QUANTISED:
         return unpacked(stored.kind, rows)
-    return _held(rows.view(_FLOATS[stored.kind]))
+    return holding(rows.view(_FLOATS[stored.kind]))
 
 
 def unpacked(kind: str, rows: Array) -> nn.BlockMatrix:
@@ -79,7 +80,7 @@ def unpacked(kind: str, rows: Array) -> nn.BlockMatrix:
         arrays = arrays or [_empty((groups, *x.shape[1:]), x.dtype) for x in leaves]
         for array, leaf in zip(arrays, leaves, strict=True):
             array[start : start + step] = np.asarray(leaf, copy=False)
-    matrix: nn.BlockMatrix = tw.tree.unflatten(structure, [*map(_held, arrays)])
+    matrix: nn.BlockMatrix = tw.tree.unflatten(structure, [*map(holding, arrays)])
     matrix.shape = (len(rows), matrix.shape[1])  # it was traced with a symbol for the rows
     return matrix
 
@@ -97,11 +98,6 @@ def _empty(shape: tuple[int, ...], dtype: Any) -> Array:
     """It starts at a cache line. The results of `jit` would be rounded up to huge pages."""
     owner = np.empty(math.prod(shape) * dtype.itemsize + 64, np.uint8)
     return np.ndarray(shape, dtype, owner, -owner.ctypes.data % 64)
-
-
-def _held(array: Array) -> tw.Tensor:
-    """A weight, from an array that nothing will write to."""
-    return tw.asarray(array)
 
 
 def _mapped(stored: Stored) -> Array:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tensorweld._core.index import Dim, Var, ceiling_divide, minimum, variables
-from tensorweld._schedule.access import indices, range_of
+from tensorweld._schedule.access import indices, range_of, streams
 from tensorweld._schedule.choices import Prefetch
 from tensorweld._schedule.chooser import Chooser, Question
 from tensorweld._schedule.steps import TILE_START, Listing, Loop, Nest, Tiling
@@ -25,6 +25,7 @@ class Option(NamedTuple):
     outer: tuple[Loop, ...]  # the loops around the one that would fetch it
     lines: int  # that each iteration of that one would fetch
     table: Dim = 0  # its bytes, if ids pick the rows
+    stream: Dim = 0  # or if a sum reads it once, in order
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +40,7 @@ class PrefetchQuestion(Question[Prefetch]):
     def key(self) -> Hashable:
         stage = self.nest.stage
         loops = tuple((stage.axes.index(x.axis), x.block) for x in self.nest.loops)
-        options = tuple((x.own, x.lines, spelled(x.table)) for x in self.options)
+        options = tuple((x.own, x.lines, spelled(x.table + x.stream)) for x in self.options)
         return form(stage), loops, options, self.is_owned
 
     @property
@@ -64,6 +65,15 @@ def prefetching_slabs(nest: Nest, tiling: Tiling, chooser: Chooser) -> Nest:
 def prefetching_picks(nest: Nest, chooser: Chooser) -> Nest:
     """Where each row of a kernel reads or writes the row that an id picks."""
     return _chosen(nest, list(_next_picks(nest)), False, chooser)
+
+
+def prefetching_streams(nest: Nest, chooser: Chooser) -> Nest:
+    """Where sums read matrices once. The distance is then counted in cache lines."""
+    found = []
+    for buffer in dict.fromkeys(x.buffer for x in streams(nest.stage)):
+        ahead = Load(buffer, _AHEAD.index * (CACHE_LINE // buffer.dtype.itemsize))
+        found.append((Option(True, (), 1, stream=buffer.bytes), [ahead]))
+    return _chosen(nest, found, False, chooser)
 
 
 def _chosen(

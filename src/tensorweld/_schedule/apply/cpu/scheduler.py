@@ -17,6 +17,7 @@ from tensorweld._schedule.apply.cpu.prefetch import (
     prefetching,
     prefetching_picks,
     prefetching_slabs,
+    prefetching_streams,
 )
 from tensorweld._schedule.apply.cpu.recompute import recompute
 from tensorweld._schedule.apply.cpu.regions import Group, Member, alone, form_groups
@@ -202,7 +203,7 @@ class _Scheduler:
             elif is_listed and tiling.length != tiling.rows:
                 nest = prefetching(nest, listings, tiling, chooser)
             elif not is_listed:
-                nest = prefetching_picks(nest, chooser)
+                nest = prefetching_streams(prefetching_picks(nest, chooser), chooser)
             sites = tuple(chooser.trail[begun:])
             serving: list[Kernel] = [
                 *listings,

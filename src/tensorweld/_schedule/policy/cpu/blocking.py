@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tensorweld._core import dtypes
 from tensorweld._core.index import Var, ceiling_divide, variables
-from tensorweld._schedule.access import SQUARE, indices, lane_stride, loads_in, siblings
+from tensorweld._schedule.access import SQUARE, indices, lane_stride, loads_in, siblings, streams
 from tensorweld._schedule.apply.cpu.blocks import BlocksQuestion
 from tensorweld._schedule.apply.reshape import SpellingQuestion
 from tensorweld._schedule.choices import Block, Blocks, Spelling
@@ -158,7 +158,11 @@ class _Blocking:
         else:
             vectors = ceiling_divide(usual(first.extent), lanes)
             most = vectors if vectors <= _LONGEST_BLOCK else self._slab_vectors(first)
-            for copies in range(1, min(vectors, _DOT_PRODUCTS if sums_in_vectors else most) + 1):
+            # Half of a group's columns would leave the other half to a pass that overlaps nothing.
+            least = min(vectors, 2) if self._scales_blocks and streams(self.stage) else 1
+            for copies in range(
+                least, min(vectors, _DOT_PRODUCTS if sums_in_vectors else most) + 1
+            ):
                 loop = Loop(first, lanes, copies)
                 for second in self._seconds(first, copies):
                     yield _Option(cycles_each(tallies, loop, second), loop, second, sums_in_vectors)

@@ -26,6 +26,7 @@ _PREFETCHED_COLUMNS = 4  # and in time not spent waiting for a large table
 _ENTRIES_AHEAD, _GROUPS_AHEAD = 32, 12  # between a prefetch and its use; about memory's latency
 _ROWS_AHEAD = 6  # the same, where each row has several entries
 _PICKS_AHEAD = 12  # and where it has one, of a few lines
+_LINES_AHEAD, _LEAST_STREAM = 20, 48 << 10  # in a matrix that is read once, of so many bytes
 _STRIP_ROWS = 4096  # more give each id more entries, but their slab would leave the second cache
 _MOST_PREFETCHES = 16  # for one input, in all the visits to a row
 
@@ -72,14 +73,18 @@ def choose_prefetch(question: PrefetchQuestion, target: CpuTarget) -> Prefetch:
     """Ids take so little time to list that it would all be spent waiting for them.
 
     The rows that an owner reads were made by other threads, and lie too far apart for the processor
-    to foresee. So do those that ids pick from a large table.
+    to foresee. So do those that ids pick from a large table. And it loses a stream at the end of
+    every page.
     """
+    if sizes := [usual(x.stream) for x in question.options if x.stream != 0]:
+        large = (n for n, size in enumerate(sizes) if size >= _LEAST_STREAM)
+        return Prefetch(tuple(large), _LINES_AHEAD)
     tables = [usual(x.table) for x in question.options if x.table != 0]
     if tables:
         large = (n for n, size in enumerate(tables) if size > target.second_cache)
         return Prefetch(tuple(large), _PICKS_AHEAD)
     chosen = []
-    for number, (own, outer, lines, _) in enumerate(question.options):
+    for number, (own, outer, lines, *_) in enumerate(question.options):
         visits = math.prod(ceiling_divide(usual(x.axis.extent), x.block) for x in outer)
         if question.is_owned if own else lines * visits <= _MOST_PREFETCHES:
             chosen.append(number)

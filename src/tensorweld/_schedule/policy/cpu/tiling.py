@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tensorweld._core.dtypes import is_float
 from tensorweld._core.index import ceiling_divide, variables
+from tensorweld._schedule.access import streams
 from tensorweld._schedule.apply.cpu.blocks import BlocksQuestion, Setting
 from tensorweld._schedule.apply.cpu.regions import Group, Member
 from tensorweld._schedule.apply.cpu.tiles import PitchQuestion, TilesQuestion
@@ -11,6 +12,7 @@ from tensorweld._schedule.choices import WHOLE_CHUNK, Pitch, Tiles
 from tensorweld._schedule.policy.costs import footprint, power_of_two, terms, usual, work
 from tensorweld._schedule.policy.cpu.blocking import choose_blocks
 from tensorweld._schedule.policy.cpu.units import (
+    FEW_THREADS,
     FLOAT_BYTES,
     SLAB_VECTORS,
     TABLE_SLAB_BYTES,
@@ -28,6 +30,7 @@ _TILE_BYTES = 8 << 20  # what a tile may touch, and so pack, if it is to stay in
 _GUESSED_ROOM = 4  # times as much, where the rows' width is only a guess
 _SUMMING_ROOM = 2  # and where each tile also loads and stores partial sums
 _OWN_SHARE = 2  # a tile's own rows get one such part of the second-level cache
+_BESIDE_SUMS = 512 << 10  # at most, so that with its partial sums a thread adds under a megabyte
 # Rows that make good use of shared data: the fewest, and the most that are any better. A slab of
 # the sparse tile, which a sorted scatter reads at random, fits the first-level cache.
 _SPARSE_TILE, _DENSE_TILE = (96, 512), (256, 1024)
@@ -41,6 +44,8 @@ _STREAMS = 8  # rows a power of two apart share a set of the first-level cache, 
 _WIDE_ROW = 2048  # bytes; from so far apart, each row is a stream of its own to the processor
 _LIGHT_READS = 32  # of each element, up to which a sum waits for memory and not for arithmetic
 _SINGLE_READS = 4  # and up to which it waits for nothing else
+_WORK_FOR_A_BYTE = 4  # scalar operations that a core does while one byte comes from memory
+_LEAST_STREAM, _AMPLE_STREAM = 24 << 10, 2 << 20  # bytes in a task: worth a thread, and worth two
 _CROWDING_BYTES = 512  # rows that are a multiple of this apart use few of a cache's sets
 
 
@@ -49,6 +54,9 @@ def choose_tiles(question: TilesQuestion, target: CpuTarget) -> Tiles:
     rows, fixed = usual(group.rows), group.tasks
     if group.by_columns:
         return _slabs(group)
+    if not fixed and (tasks := _streaming_tasks(group, threads)):
+        granule = _granule(group, tasks, target)
+        return Tiles(ceiling_divide(rows, tasks * granule) * granule, tasks, granule)
     row_work = max(1, sum(map(work, group.stages)) // rows)
     most, reuses = _most_rows(group, question.passed, target)
     wanted = fixed or (1 if threads == 1 else threads * _TASKS_FOR_A_THREAD)
@@ -75,9 +83,26 @@ def choose_tiles(question: TilesQuestion, target: CpuTarget) -> Tiles:
     # The same care for shared operands, where the rows are only counted at run time.
     guarded = reuses and not fixed and not isinstance(group.rows, int)
     ample = ceiling_divide(most, granule) if guarded else 1
-    streams = tile == _STREAMS and all(map(_only_streams, group.members))
-    streams = streams and question.allows(Tiles(tile, wanted, streams=True))
-    return Tiles(tile, wanted, granule, least, ample, streams=streams)
+    apart = tile == _STREAMS and all(map(_only_streams, group.members))
+    apart = apart and question.allows(Tiles(tile, wanted, streams=True))
+    return Tiles(tile, wanted, granule, least, ample, streams=apart)
+
+
+def _streaming_tasks(group: Group, threads: int) -> int:
+    """For sums that only read matrices once, as a product with one vector does; otherwise 0.
+
+    Each core has a bandwidth of its own, so even a small matrix is best shared out evenly.
+    """
+    size = 0
+    for stage in group.stages:
+        if stage.reductions and not streams(stage):
+            return 0
+        size += sum(map(footprint, streams(stage)))
+    is_all = size * _WORK_FOR_A_BYTE >= sum(map(work, group.stages))
+    if not (is_all and isinstance(group.rows, int)) or size < 2 * _LEAST_STREAM:
+        return 0
+    each = min(max(size // (threads * _AMPLE_STREAM), 1), _TASKS_FOR_A_THREAD)
+    return min(threads * each, size // _LEAST_STREAM, group.rows)
 
 
 def _slabs(group: Group) -> Tiles:
@@ -141,7 +166,10 @@ def _most_rows(group: Group, passed: dict[Buffer, int], target: CpuTarget) -> tu
                 kept.setdefault(access.buffer, size // rows)
         seen.update(stage.buffers)
     row_bytes = max(sum(kept.values()), 1)
-    fitting = min(target.second_cache // _OWN_SHARE // row_bytes, _TILE_BYTES // streamed)
+    own = target.second_cache // _OWN_SHARE
+    if group.tasks and target.threads > FEW_THREADS:
+        own = min(own, _BESIDE_SUMS)
+    fitting = min(own // row_bytes, _TILE_BYTES // streamed)
     if not least and not sparse:
         return max(fitting, 1), False
     if _runs_along_columns(group):
