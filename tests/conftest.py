@@ -1,7 +1,38 @@
+import gc
 import os
+import re
 import signal
+from collections import Counter
 
 import pytest
+
+
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="also run the slow repeats of tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Of a test that is marked `thorough`, an ordinary run keeps only the cases that it names."""
+    seen = Counter()
+
+    def is_usual(item):
+        if config.option.thorough or not (mark := item.get_closest_marker("thorough")):
+            return True
+        test, _, case = item.nodeid.partition("[")
+        seen[test] += 1
+        if "every" in mark.kwargs:
+            return (seen[test] - 1) % mark.kwargs["every"] == 0
+        return "but" in mark.kwargs and bool(re.search(mark.kwargs["but"], case.rstrip("]")))
+
+    usual = {item: is_usual(item) for item in items}
+    config.hook.pytest_deselected(items=[item for item in items if not usual[item]])
+    items[:] = [item for item in items if usual[item]]
+
+
+def pytest_collection_finish():
+    """The collector would walk all that torch, JAX and transformers have imported, many times."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True, scope="session")

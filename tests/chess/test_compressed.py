@@ -31,6 +31,7 @@ def size_unknown_at_first(monkeypatch):
 
 @pytest.mark.parametrize("format", chess.FORMATS)
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.thorough(every=5)
 def test_every_format_reads_as_it_does_unpacked(encoded, write, format, kind):
     copies = 1 + 140_000 // len(encoded(format)) if kind == "gzip" else 1
     data = encoded(format) * copies

@@ -75,6 +75,7 @@ def alone(run, staged, tmp_path_factory):
     return run(tmp_path_factory.mktemp("alone"), staged).checkpoint.parent
 
 
+@pytest.mark.thorough
 def test_ctrl_c_after_every_step_changes_no_byte(run, staged, alone, tmp_path, monkeypatch):
     step = tw.Trainer.step
 
@@ -117,6 +118,7 @@ def test_a_kill_after_any_change_to_the_folder_changes_no_byte(
 
 
 @pytest.mark.parametrize("optimiser", chess.OPTIMISERS.values(), ids=chess.OPTIMISERS)
+@pytest.mark.thorough(but="ranger")
 def test_stages_that_change_nothing_are_one_run(run, tmp_path, optimiser):
     changes = {"lr": "CosineDecay(0.02, 0.001)", "wdl": "Linear(0, 1)", "optimiser": optimiser}
     whole = run(tmp_path / "whole", replace(PLAIN, **changes))

@@ -70,6 +70,7 @@ def test_a_resumed_run_says_when_its_schedule_changes(run, budgets):
     assert budgets == [30]
 
 
+@pytest.mark.thorough
 def test_stages_search_only_for_another_step(run, budgets):
     stages = "".join(
         f"[[stage]]\nsuperbatches = 1\n{x}\n" for x in ("", "lr = 0.1", "freeze = 'l0w'")

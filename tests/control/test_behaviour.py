@@ -30,6 +30,7 @@ def test_outside_jit(program):
 @pytest.mark.parametrize(
     "program", [x for x in REVERSIBLE if x is not custom_rules], ids=lambda x: x.__name__
 )
+@pytest.mark.thorough(every=2)
 def test_derivatives_match_differences(program):
     args = [tw.asarray(x, device="reference") for x in arguments(2, np.float64)]
     tw.testing.check_grads(lambda *x: program(OURS, *x), args, order=2)

@@ -32,6 +32,7 @@ def stable_order(x, descending):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=lambda x: x.__name__)
+@pytest.mark.thorough(but="^(float32|bfloat16|int8|uint64)$")
 def test_sorts_are_stable_to_the_bit(dtype):
     rng, descending = np.random.default_rng(0), DTYPES.index(dtype) % 2 == 1
     both = tw.jit(
@@ -57,6 +58,7 @@ PATTERNS = {
 
 
 @pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.thorough(but="3")
 def test_patterns_are_sorted(threads):
     ranked = tw.jit(lambda x: (tw.sort(x), tw.top_k(x, 40)), threads=threads)
     for pattern in PATTERNS.values():
@@ -78,6 +80,7 @@ def test_halving_the_bounds_sorts_where_pivots_are_given_up(monkeypatch, tmp_pat
 
 @pytest.mark.parametrize(("length", "k"), [(5, 0), (5, 5), (16, 3), (17, 17), (100, 1), (3000, 70)])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.thorough(but="float32")
 def test_top_k_is_the_start_of_a_descending_sort(length, k, dtype):
     x = drawn(np.random.default_rng(length), (length, 3), dtype)
     values, indices = tw.eval(tw.top_k(x, k, axis=0))
@@ -94,6 +97,7 @@ def test_top_k_refuses_more_than_there_are():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.uint64, np.int8])
+@pytest.mark.thorough(but="float32")
 def test_searches_match_at_any_length(dtype):
     rng = np.random.default_rng(2)
     search = tw.jit(

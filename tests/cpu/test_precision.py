@@ -71,6 +71,7 @@ def test_large_products_are_rounded_only_where_that_is_faster(faster, monkeypatc
 
 @pytest.mark.parametrize("by_columns", [False, True])
 @pytest.mark.parametrize(("width", "threads"), [(512, 1), (421, 3)])
+@pytest.mark.thorough(every=3)
 def test_gradients_stay_near_float32s(width, by_columns, threads, monkeypatch, tmp_path):
     monkeypatch.setenv("TENSORWELD_CACHE_DIR", str(tmp_path))  # its key cannot know of the patch
     monkeypatch.setattr(columns, "_LEAST_BYTES", 1 if by_columns else 1 << 40)

@@ -39,6 +39,7 @@ def assert_gradients_match(graph, width, sizes):
 
 @pytest.mark.parametrize("threads", [1, 2, 3, 16])
 @pytest.mark.parametrize("width", [128, 261])
+@pytest.mark.thorough(but="128-2|261-(3|16)")
 def test_any_thread_count_gives_the_references_gradients(width, threads):
     assert_gradients_match(network(width, threads=threads), width, [1, 97, 700])
 
@@ -78,6 +79,7 @@ def test_memory_does_not_grow_with_the_batch(threads):
 
 
 @pytest.mark.parametrize(("rows", "width"), [(768, 128), (768, 1024), (7680, 1024), (3001, 333)])
+@pytest.mark.thorough(but="^768")
 def test_each_further_thread_adds_under_a_megabyte(rows, width):
     def held(threads):
         b = tw.GraphBuilder()
@@ -197,6 +199,7 @@ def test_workers_neither_lose_nor_repeat_a_task(threads):
 
 @pytest.mark.parametrize("slots", [3, 8, 31, 32, 33, 70])
 @pytest.mark.parametrize("width", [40, 256])
+@pytest.mark.thorough(but="40-(3|32)$|256-(31|33|70)")
 def test_unused_slots_may_stand_anywhere_in_rows_of_any_length(slots, width):
     random = np.random.default_rng(slots)
     ids = random.integers(0, 130, (200, slots), np.int32)

@@ -71,6 +71,7 @@ def test_it_keeps_to_its_budget(monkeypatch, seconds):
     assert seconds / 6 < bench.now <= seconds
 
 
+@pytest.mark.thorough
 def test_a_real_search_runs_once_changes_no_weight_and_is_kept(monkeypatch, tmp_path):
     monkeypatch.setenv("TENSORWELD_CACHE_DIR", str(tmp_path))
     searches, trials = [], iter(range(10**6))

@@ -110,6 +110,7 @@ def test_the_report_finds_what_was_planted(command, tmp_path, fens):
 
 
 @pytest.mark.parametrize("net", chess.NETWORKS)
+@pytest.mark.thorough(but="small|deep|stockfish")
 def test_no_position_leaves_the_worst_case(net, fens, tmp_path):
     from tensorweld.chess._engines.ranges import worst_cases
 

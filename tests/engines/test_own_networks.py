@@ -69,6 +69,7 @@ def own_features():
 
 
 @pytest.mark.parametrize("joined", [False, True])
+@pytest.mark.thorough(but="True")
 def test_own_inputs_and_buckets_reach_the_description_and_the_c(joined, fens, in_c, tmp_path):
     features = own_features() + chess.pawn_pairs() if joined else own_features()
     buckets = chess.OutputBuckets(4, lambda board: (board.king >> 5) * 2 + (board.their_king >> 5))

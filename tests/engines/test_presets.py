@@ -66,6 +66,7 @@ def test_the_formula_network_gives_the_engines_evaluations(shared, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["wide", "deep", "threats", "stockfish"])
+@pytest.mark.thorough(but="wide|deep")
 def test_sorting_neurons_clusters_zeros_and_changes_no_evaluation(name, fens, tmp_path):
     network = PRESETS[name]
     weights = random_weights(network)

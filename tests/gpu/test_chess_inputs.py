@@ -14,6 +14,7 @@ def gpu(request):
     return restricted([]) if request.param == "without int64" else opened(request.param)
 
 
+@pytest.mark.thorough(but="shim|cuda")
 def test_the_threat_network_learns_as_on_the_host(gpu):
     records = chess.from_fens(list(stormphrax.random_fens(40)))
     records["score"] = np.arange(40) * 30 - 600

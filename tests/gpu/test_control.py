@@ -15,6 +15,7 @@ def agree(device, function, *args):
 
 
 @pytest.mark.parametrize("program", [switching, checkpointed, filling], ids=lambda x: x.__name__)
+@pytest.mark.thorough(but="webgpu|cuda|filling")
 def test_gradients(device, program):
     def loss(*args):
         return sum(tw.sum(x * x) for x in tw.tree.leaves(program(OURS, *args)))

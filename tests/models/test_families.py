@@ -108,6 +108,7 @@ def test_steps_alone_and_in_a_batch_match_transformers(pair, family, device):
         assert list(ours.tokens(prompt, 12, repetition_penalty=1e6)) == made
 
 
+@pytest.mark.thorough
 def test_distilgpt2_gives_the_text_of_transformers(downloaded, oracle):
     torch, transformers = oracle
     name = downloaded("distilbert/distilgpt2")

@@ -292,6 +292,7 @@ def test_nothing_is_compiled_after_the_second_token(ours, monkeypatch):
     assert len(list(ours.tokens(chord(3)))) > 24
 
 
+@pytest.mark.thorough
 def test_whisper_tiny_hears_speech_as_in_transformers(oracle, downloaded, tmp_path):
     if not shutil.which("espeak-ng"):
         pytest.skip("espeak-ng makes the speech")

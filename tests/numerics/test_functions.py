@@ -65,6 +65,7 @@ def test_bound_holds_without_fused_multiply_add(name, dtype):
 
 
 @pytest.mark.parametrize(("name", "dtype"), OURS, ids=str)
+@pytest.mark.thorough(every=2)
 def test_bits_do_not_depend_on_the_lane_count(name, dtype):
     operands = arguments(name, dtype, 40)
     order = np.random.default_rng(0).permutation(len(operands[0]))  # changes the neighbours too

@@ -70,6 +70,7 @@ class Convolutional(nn.Module):
         return self.up(y := self.down(x)), self.head(y)
 
 
+@pytest.mark.thorough
 def test_a_convolutional_network_trains_with_channels_last():
     layout = {"memory_format": torch.channels_last}
     calls = ([torch.randn(n, 3, 12, 10).to(**layout)] for n in (2, 3))
@@ -110,6 +111,7 @@ PRETRAINED = {
 
 
 @pytest.mark.parametrize("kind", PRETRAINED)
+@pytest.mark.thorough(but="bert|gpt2")
 def test_hugging_face_models(kind):
     transformers = pytest.importorskip("transformers", reason="the models are its own")
     head, settings = PRETRAINED[kind]
