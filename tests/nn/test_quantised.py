@@ -115,6 +115,17 @@ def test_layers_before_a_quantised_one_still_learn():
 BYTES, SCALES = np.zeros((2, 64), np.uint8), np.ones((2, 2), np.float32)
 
 
+def test_settings_may_be_narrow_numpy_integers():
+    matrix = nn.BlockMatrix(BYTES + 1, SCALES, np.uint8(8), np.uint8(128))
+    assert_allclose(np.asarray(matrix(tw.ones(64))), [-127 * 64] * 2, rtol=1e-6)
+
+
+def test_a_wider_bias_keeps_the_product_from_overflowing():
+    x = np.full(64, 2048, np.float16)
+    found = nn.linear(x, nn.BlockMatrix(BYTES + 1, SCALES), np.ones(2, np.float32))
+    assert_allclose(np.asarray(found), [64 * 2048 + 1] * 2, rtol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("attempt", "message"),
     [
@@ -125,6 +136,10 @@ BYTES, SCALES = np.zeros((2, 64), np.uint8), np.ones((2, 2), np.float32)
         (lambda: nn.BlockMatrix(BYTES, SCALES, bits=4, zero=16), "zero must fit"),
         (lambda: nn.BlockMatrix(BYTES, SCALES[:, :1]), "64 inputs are not 1 blocks"),
         (lambda: nn.BlockMatrix(BYTES, SCALES[:1]), "for each of 2 rows"),
+        (lambda: nn.BlockMatrix(BYTES, SCALES, bits=8.0), "bits must be 4, 5, 6 or 8"),
+        (lambda: nn.BlockMatrix(BYTES, (), offsets=SCALES), "needs scales"),
+        (lambda: nn.BlockMatrix(BYTES, SCALES)[:, ::-1], "only a slice of rows"),
+        (lambda: nn.quantise(tw.tree.map(lambda x: x[None], nn.Linear(2, 2)), "int8"), "vmap"),
         (lambda: nn.linear(tw.ones(63), nn.BlockMatrix(BYTES, SCALES)), "second axis"),
         (lambda: nn.embedding([2], nn.BlockMatrix(BYTES, SCALES)).tolist(), "2 is out of range"),
     ],

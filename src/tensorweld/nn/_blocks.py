@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Mapping
 from functools import reduce
 from operator import or_
@@ -56,13 +57,17 @@ class BlockMatrix(Module):
             raise DTypeError(
                 f"BlockMatrix: the integers must be a uint8 matrix, not {_type(whole)}"
             )
-        if bits not in _PLANES or zero not in range(1 << bits):
+        integral = all(isinstance(x, numbers.Integral) for x in (bits, zero))
+        if not integral or bits not in _PLANES or not 0 <= int(zero) < 1 << int(bits):
             raise InputError(
                 f"BlockMatrix: bits must be 4, 5, 6 or 8, and zero must fit them, not {bits!r} "
                 f"and {zero!r}"
             )
+        bits, zero = int(bits), int(zero)  # NumPy's narrow integers would wrap
         self.shape, self.bits, self.zero = whole.shape, bits, zero
         factors = [_checked(x, self.shape[0]) for x in (scales, () if offsets is None else offsets)]
+        if not factors[0]:
+            raise ShapeError("BlockMatrix: it needs scales")
         counts = {x[-1].shape[1] for x in factors if x}
         fitting = [n for n in _BLOCKS if {ceiling_divide(self.shape[1], n)} == counts]
         if not fitting or (bits, fitting[0]) == (5, 16):
@@ -75,7 +80,10 @@ class BlockMatrix(Module):
         self.scales, self.offsets = ([_grouped(x) for x in each] for each in factors)
 
     def __call__(self, x: Operand) -> Tensor:
-        """`x @ dense().T`, with `x` rounded to 8 bits in blocks. Derivatives ignore that."""
+        """`x @ dense().T`, with `x` rounded to 8 bits in blocks. Derivatives ignore that.
+
+        The result has the dtype of `x`. The matrix is a constant: its scales get no gradient.
+        """
         inputs = asarray(x)
         if inputs.shape[-1:] != self.shape[1:] or not dtypes.is_float(inputs.dtype):
             raise ShapeError(
@@ -86,6 +94,11 @@ class BlockMatrix(Module):
         return y.astype(inputs.dtype)
 
     def __getitem__(self, rows: slice) -> BlockMatrix:
+        if not isinstance(rows, slice):
+            raise InputError(
+                f"BlockMatrix: only a slice of rows can be taken, not {rows!r:.60}; index dense()"
+            )
+
         def cut(factors: list[Tensor]) -> Any:
             return tuple(_ungrouped(x)[: self.shape[0]][rows] for x in factors)
 

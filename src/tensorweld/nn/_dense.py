@@ -24,7 +24,7 @@ from tensorweld.nn._parameters import Seed, drawn, float_dtype, generator, weigh
 def linear(x: Operand, weight: Operand | BlockMatrix, bias: Operand | None = None) -> Tensor:
     """`x @ weight.T + bias`. Weights of a narrower dtype than `x` are widened as they are read."""
     if isinstance(weight, BlockMatrix):
-        y = weight(x)
+        y = weight(x if bias is None else Tensor(promoted(x, bias)[0]))
         return with_bias("linear", y, bias, y.ndim - 1)
     inputs, matrix = promoted(x, weight)
     if matrix.rank != 2 or inputs.shape[-1:] != matrix.shape[1:]:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from tensorweld._core import dtypes
-from tensorweld._core.errors import InputError
+from tensorweld._core.errors import InputError, ShapeError
 from tensorweld._functional import trees
 from tensorweld._functional.jit import jit
 from tensorweld._tensor import elementwise, statistics
@@ -44,6 +44,11 @@ def quantise(module: _Tree, kind: str) -> _Tree:
 @partial(jit, static_argnames="bits")
 def _rounded(weight: Tensor, bits: int) -> BlockMatrix:
     """A block's largest weight becomes the lowest integer, which has no positive twin."""
+    if weight.ndim != 2:
+        raise ShapeError(
+            f"quantise: a weight must be [outputs, inputs], not {list(weight.shape)}; for a stack "
+            "of layers, use vmap"
+        )
     blocks, zero = _in_blocks(weight.astype(dtypes.float32), _BLOCK), 1 << bits - 1
     high, low = statistics.max(blocks, axis=-1), statistics.min(blocks, axis=-1)
     scales = (elementwise.where(high > -low, high, low) / -zero).astype(dtypes.bfloat16)
