@@ -181,3 +181,16 @@ def test_the_command(model, tmp_path, capsys, monkeypatch):
     assert (code, "has no generation_config.json" in error) == (1, True)
     code, _, error = command()
     assert (code, "--chat" in error) == (2, True)
+
+
+@pytest.mark.parametrize("setting", [{"do_sample": "false"}, {"max_length": "20"}])
+def test_settings_written_as_text_are_refused(model, tmp_path, setting):
+    (tmp_path / "generation_config.json").write_text(json.dumps(setting))
+    with pytest.raises(CheckpointError, match=f"{next(iter(setting))} must be"):
+        model.tokens([1], generation_config=True)
+
+
+def test_counts_may_be_narrow_numpy_integers():
+    sampling = Sampling(max_tokens=np.uint8(3), temperature=1, top_k=np.uint8(2))
+    assert sampling.max_tokens + 300 == 303
+    assert Sampler(sampling, []).candidates(np.arange(300.0))[0].tolist() == [298, 299]

@@ -71,6 +71,7 @@ class Sampling:
         for name in ("max_tokens", "top_k"):
             if not isinstance(value := getattr(self, name), numbers.Integral) or value < 0:
                 raise tw.InputError(f"{name} must be a whole number from 0 up, not {value!r}")
+            object.__setattr__(self, name, int(value))  # NumPy's narrow integers would wrap
         for name, (holds, wanted) in _RANGES.items():
             if not hasattr(value := getattr(self, name), "__float__") or not holds(value):
                 raise tw.InputError(f"{name} must be {wanted}, not {value!r}")
@@ -89,25 +90,33 @@ def recommended(checkpoint: Checkpoint, given: dict[str, Any], length: int) -> S
     stored = {key: value for key, value in stored.items() if value is not None}
     own: dict[str, Any] = {"temperature": 1.0, "top_k": 50}  # what transformers samples with
     own |= {ours: stored[theirs] for theirs, ours in _NAMES.items() if theirs in stored}
-    if type(total := stored.get("max_length")) is int and "max_tokens" not in own | given:
+    if (sampled := stored.get("do_sample", False)) not in (True, False):
+        raise _invalid(checkpoint, f"do_sample must be true or false, not {sampled!r:.60}")
+    if "max_length" in stored and "max_tokens" not in own | given:
+        if type(total := stored["max_length"]) is not int:
+            raise _invalid(checkpoint, f"max_length must be an integer, not {total!r:.60}")
         if total <= length:
             raise tw.InputError(
                 f"the prompt has {length:,} tokens, and max_length in {_FILE} allows {total:,} in "
                 "all; give max_tokens"
             )
         own["max_tokens"] = total - length
-    if not stored.get("do_sample"):
+    if not sampled:
         own["temperature"] = 0.0
     own = {name: value for name, value in own.items() if name not in given}
     try:
         Sampling(**own)
     except tw.InputError as error:
-        raise CheckpointError(f"{checkpoint.name}: in {_FILE}, {error}") from None
+        raise _invalid(checkpoint, error) from None
     sampling = Sampling(**own | given)
     for key, neutral in (_ALWAYS | (_WHEN_SAMPLING if sampling.temperature else {})).items():
         if stored.get(key, neutral) != neutral:
             raise checkpoint.unsupported(f"in {_FILE}, the setting", key)
     return sampling
+
+
+def _invalid(checkpoint: Checkpoint, fault: object) -> CheckpointError:
+    return CheckpointError(f"{checkpoint.name}: in {_FILE}, {fault}")
 
 
 class Sampler:
