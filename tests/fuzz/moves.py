@@ -43,6 +43,16 @@ def binary(pool):
     return op()(*pool.shuffled([x, other(x.shape, x.dtype)]))
 
 
+def block_dots(pool):
+    """Dot products of bytes, a few of which make each term of a longer sum."""
+    shape = (pool.choice([1, 7, 33]), pool.choice([1, 5]), pool.choice([1, 4, 9]))
+    unsigned, signed = (pool.like(shape, dtypes.uint32) for _ in range(2))
+    if pool.chance(0.5):
+        unsigned = ops.And()(unsigned, ops.full_like(unsigned, pool.choice([15, 127]) * 0x01010101))
+    blocks = ops.Sum((2,))(ops.DotBytes()(unsigned, signed))
+    return ops.Sum((1,))(ops.multiply(blocks, pool.like(blocks.shape, dtypes.int32)))
+
+
 def unary(pool):
     op = pool.choice(pool.choice([UNARY, UNARY, SMOOTH]))
     return op()(pool.pick(op.kinds))
@@ -319,7 +329,7 @@ LAYERS += [mixing_layers, narrow_product]
 PRIMITIVES = [
     *(arithmetic, arithmetic, binary, binary, binary, unary, unary, choose, convert, convert),
     *(reshape, reshape, transpose, broadcast, cut, cut, pad, concat, reduce, reduce, normalise),
-    *(contract, contract, gather, gather, scatter, idiom, limits, move, slide),
+    *(contract, contract, gather, gather, scatter, idiom, limits, move, slide, block_dots),
 ]
 
 

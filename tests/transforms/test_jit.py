@@ -159,13 +159,13 @@ def test_a_usual_size_guides_the_schedule_and_limits_nothing():
     w, axes = np.ones((2048, 512), np.float32), {"x": {0: "rows"}}
     told, untold = (
         tw.jit(lambda x, w: x @ w.T, dynamic_axes=axes, usual_sizes=sizes, threads=2)
-        for sizes in ({"rows": 8}, None)
+        for sizes in ({"rows": np.int64(8)}, None)
     )
     assert "Rows(axis=1)" in str(told.plan(w[:8], w))
     assert "Rows(axis=1)" not in str(untold.plan(w[:8], w))
     for rows in (0, 1, 301):
         np.testing.assert_array_equal(told(w[:rows], w), np.full((rows, 2048), 512))
-    for sizes, message in ({"row": 8}, "'row', which dynamic_axes"), ({"rows": 0}, "from 1 up"):
+    for sizes, message in ({"row": 8}, "'row', which dyn"), ({"rows": 0}, "1 up"), (3, "must map"):
         with pytest.raises(tw.InputError, match=message):
             tw.jit(tw.negative, dynamic_axes=axes, usual_sizes=sizes)
 

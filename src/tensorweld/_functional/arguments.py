@@ -70,12 +70,15 @@ class Convention:
         dynamic_axes: Mapping[Key, Any],
         usual_sizes: Mapping[str, int],
     ) -> None:
-        if not all(type(size) is int and size > 0 for size in usual_sizes.values()):
-            raise InputError(f"usual_sizes must be whole numbers from 1 up, not {usual_sizes!r}")
+        sizes = usual_sizes.values() if isinstance(usual_sizes, Mapping) else [None]
+        if not all(isinstance(size, int | np.integer) and size > 0 for size in sizes):
+            raise InputError(
+                f"usual_sizes must map names to whole numbers from 1 up, not {usual_sizes!r}"
+            )
         named = trees.flatten(list(dynamic_axes.values()))[0]
         if stray := [name for name in usual_sizes if name not in named]:
             raise InputError(f"usual_sizes gives {stray[0]!r}, which dynamic_axes does not name")
-        self.signature, self.usual = signature, dict(usual_sizes)
+        self.signature, self.usual = signature, {name: int(n) for name, n in usual_sizes.items()}
         self.static = signature.select(static, "static_argnums or static_argnames")
         self.donated = signature.select(donated, "donate_argnums or donate_argnames")
         self.dynamic = {

@@ -51,6 +51,12 @@ def streams(stage: Stage) -> list[Load]:
     ]
 
 
+def scales_blocks(stage: Stage) -> bool:
+    """Whether the terms of its sums are dot products of quantised blocks."""
+    inner = walk(total.body for total in stage.reductions)
+    return any(isinstance(x, Apply) and x.name == "dot_bytes" for x in inner)
+
+
 def guard_of(total: Reduce) -> tuple[Value, Value]:
     """When a term counts, and what it then is."""
     body = total.body

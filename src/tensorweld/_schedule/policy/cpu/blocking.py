@@ -8,7 +8,15 @@ from typing import NamedTuple
 
 from tensorweld._core import dtypes
 from tensorweld._core.index import Var, ceiling_divide, variables
-from tensorweld._schedule.access import SQUARE, indices, lane_stride, loads_in, siblings, streams
+from tensorweld._schedule.access import (
+    SQUARE,
+    indices,
+    lane_stride,
+    loads_in,
+    scales_blocks,
+    siblings,
+    streams,
+)
 from tensorweld._schedule.apply.cpu.blocks import BlocksQuestion
 from tensorweld._schedule.apply.reshape import SpellingQuestion
 from tensorweld._schedule.choices import Block, Blocks, Spelling
@@ -26,7 +34,7 @@ from tensorweld._schedule.policy.cpu.packing import Reuse
 from tensorweld._schedule.policy.cpu.units import SLAB_VECTORS, noticed_bytes, slab_vectors
 from tensorweld._schedule.steps import Loop
 from tensorweld._schedule.target import CpuTarget
-from tensorweld._stages.expression import Apply, Item, Load, Lookup, Reduce, Value, lookups, walk
+from tensorweld._stages.expression import Item, Load, Lookup, Reduce, Value, lookups, walk
 from tensorweld._stages.stage import stride
 
 _SPELLED_TERMS = 4  # a sum this short costs less than its loop
@@ -87,7 +95,7 @@ class _Blocking:
         self.free = [axis for axis in stage.axes if question.is_free(axis, self.lanes)]
         reuse = Reuse(stage, question.setting) if question.setting else None
         self.estimator = Estimator(stage, self.lanes, reuse)
-        self._scales_blocks = any(isinstance(x, Apply) and x.name == "dot_bytes" for x in values)
+        self._scales_blocks = scales_blocks(stage)
 
     def options(self) -> Iterator[_Option]:
         for axis in [*reversed(self.free), None]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tensorweld._core.dtypes import is_float
 from tensorweld._core.index import ceiling_divide, variables
-from tensorweld._schedule.access import streams
+from tensorweld._schedule.access import scales_blocks, streams
 from tensorweld._schedule.apply.cpu.blocks import BlocksQuestion, Setting
 from tensorweld._schedule.apply.cpu.regions import Group, Member
 from tensorweld._schedule.apply.cpu.tiles import PitchQuestion, TilesQuestion
@@ -14,6 +14,7 @@ from tensorweld._schedule.policy.cpu.blocking import choose_blocks
 from tensorweld._schedule.policy.cpu.units import (
     FEW_THREADS,
     FLOAT_BYTES,
+    LAST_CACHE,
     SLAB_VECTORS,
     TABLE_SLAB_BYTES,
     TASK_WORK,
@@ -34,6 +35,7 @@ _BESIDE_SUMS = 512 << 10  # at most, so that with its partial sums a thread adds
 # Rows that make good use of shared data: the fewest, and the most that are any better. A slab of
 # the sparse tile, which a sorted scatter reads at random, fits the first-level cache.
 _SPARSE_TILE, _DENSE_TILE = (96, 512), (256, 1024)
+_QUANTISED_TILE = 48  # rows that make good use of such weights
 _SHORTEST_TILE = 24  # four register blocks of a product, however wide the rows are
 _SLIVER = 200  # a stage with under one such part of the work must not set the tile's length
 _FEW_TERMS = 4  # nor one with so few for a row
@@ -177,9 +179,18 @@ def _most_rows(group: Group, passed: dict[Buffer, int], target: CpuTarget) -> tu
     guessed = any(variables(size) - variables(group.rows) for x in passed for size in x.shape)
     room = _TILE_BYTES * (_GUESSED_ROOM if guessed else _SUMMING_ROOM if group.tasks else 1)
     least, most = _SPARSE_TILE if sparse else (least, _DENSE_TILE[1])
+    if _has_few_blocks(group):
+        least = min(least, _QUANTISED_TILE)
     if sparse and group.tasks:
         least *= max(FLOAT_BYTES // _picked_itemsize(group), 1)
     return max(min(fitting, most), min(least, max(room // row_bytes, _SHORTEST_TILE))), True
+
+
+def _has_few_blocks(group: Group) -> bool:
+    """Whether its weights are quantised, and so never packed, and stay in the last cache."""
+    stages = filter(scales_blocks, group.stages)
+    weights = {x.buffer for stage in stages for x in stage.loads if x.buffer.role == "external"}
+    return 0 < sum(usual(buffer.bytes) for buffer in weights) <= LAST_CACHE
 
 
 def _waits_for_rows(member: Member, reads: int = _LIGHT_READS) -> bool:
