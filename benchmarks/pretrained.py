@@ -1,15 +1,13 @@
-"""SmolLM2-135M and ViT-base against transformers in float32, and against llama.cpp.
+"""SmolLM2-135M and ViT-base against transformers in float32.
 
-python benchmarks/pretrained.py [decode] [prompt] [vit] [start] [--alone] [--llama-bench PATH]
+python benchmarks/pretrained.py [decode] [prompt] [vit] [start] [--alone]
 """
 
 from __future__ import annotations
 
 import argparse
 import inspect
-import json
 import os
-import shutil
 import statistics
 import subprocess
 import sys
@@ -21,7 +19,6 @@ from pathlib import Path
 import numpy as np
 from timing import interleaved, machine, report
 
-from tensorweld import nn
 from tensorweld.models import ImageClassifier, LanguageModel
 
 LANGUAGE, VISION = "HuggingFaceTB/SmolLM2-135M-Instruct", "google/vit-base-patch16-224"
@@ -66,15 +63,11 @@ def decode(options: argparse.Namespace) -> None:
 
     rates = {"tensorweld": lambda: rate("tensorweld", model.tokens(ids, DECODED + 1))}
     rates["bandwidth limit"] = bandwidth_limit(stored("model.safetensors").stat().st_size)
-    with tempfile.TemporaryDirectory() as folder:
-        if not options.alone:
-            torch, theirs = peer("AutoModelForCausalLM", LANGUAGE)
-            rates["transformers"] = lambda: rate("transformers", greedy(torch, theirs, ids))
-        if options.llama_bench and not options.alone:
-            weights = write_gguf(Path(folder) / "model.gguf")
-            rates["llama.cpp"] = lambda: llama_bench(options.llama_bench, weights, len(ids))
-        rates["tensorweld"]()  # compiles
-        rounds = [{name: run() for name, run in rates.items()} for _ in range(options.rounds)]
+    if not options.alone:
+        torch, theirs = peer("AutoModelForCausalLM", LANGUAGE)
+        rates["transformers"] = lambda: rate("transformers", greedy(torch, theirs, ids))
+    rates["tensorweld"]()  # compiles
+    rounds = [{name: run() for name, run in rates.items()} for _ in range(options.rounds)]
     assert all(tokens == made["tensorweld"] for tokens in made.values()), made
     for name in rates:
         median = statistics.median(each[name] for each in rounds)
@@ -102,43 +95,6 @@ def bandwidth_limit(size: int) -> Callable[[], float]:
         return 1 / min(times)
 
     return passes
-
-
-def write_gguf(path: Path) -> Path:
-    """The same bfloat16 matrices. Only their speed is compared, so there is no vocabulary."""
-    import gguf
-
-    config = json.loads(stored("config.json").read_text())
-    writer = gguf.GGUFWriter(path, "llama")
-    writer.add_tokenizer_model("no_vocab")
-    writer.add_vocab_size(config["vocab_size"])
-    writer.add_context_length(config["max_position_embeddings"])
-    writer.add_embedding_length(config["hidden_size"])
-    writer.add_feed_forward_length(config["intermediate_size"])
-    writer.add_block_count(config["num_hidden_layers"])
-    writer.add_head_count(config["num_attention_heads"])
-    writer.add_head_count_kv(config["num_key_value_heads"])
-    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    writer.add_rope_freq_base(config["rope_theta"])
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    for name, tensor in nn.load_tensors(stored("model.safetensors"), mapped=True).items():
-        title, array = names.get_name(name, [".weight"]), np.asarray(tensor, copy=False)
-        if array.ndim == 1:
-            writer.add_tensor(title, array.astype(np.float32))
-        else:
-            writer.add_tensor(title, array.view(np.uint8), raw_dtype=gguf.GGMLQuantizationType.BF16)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return path
-
-
-def llama_bench(program: str, weights: Path, depth: int) -> float:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    flags = f"-p 0 -n {DECODED} -d {depth} -r 1 -t {cores} -o json".split()
-    output = subprocess.run([program, "-m", weights, *flags], capture_output=True, check=True)
-    return json.loads(output.stdout)[0]["avg_ts"]
 
 
 def prompt(options: argparse.Namespace) -> None:
@@ -184,7 +140,6 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", help=", ".join(cases))
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--alone", action="store_true", help="leave out the peers")
-    parser.add_argument("--llama-bench", default=shutil.which("llama-bench"), metavar="PATH")
     options = parser.parse_args()
     print(machine())
     for name in options.cases or cases:
