@@ -259,6 +259,13 @@ def test_a_matrix_that_one_vector_multiplies_is_dealt_out_by_rows_and_prefetched
     assert plan.workspace_bytes == 0
 
 
+def test_rows_that_are_read_twice_keep_short_tiles():
+    plan = tw.jit(lambda x: x - x.sum(-1, keepdims=True), threads=2).plan(
+        tw.ShapeDtypeStruct((4096, 4096), tw.float32)
+    )
+    assert int(re.search(r"Tiles\(rows=(\d+)", str(plan))[1]) <= 128
+
+
 @pytest.mark.parametrize(("rows", "prefetches"), [(50, False), (50_000, True)])
 def test_rows_that_ids_pick_from_a_large_table_are_prefetched(rows, prefetches):
     random = np.random.default_rng(0)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from tensorweld._core.dtypes import is_float
 from tensorweld._core.index import ceiling_divide, variables
 from tensorweld._schedule.access import scales_blocks, streams
@@ -95,11 +97,12 @@ def _streaming_tasks(group: Group, threads: int) -> int:
 
     Each core has a bandwidth of its own, so even a small matrix is best shared out evenly.
     """
-    size = 0
+    size, readers = 0, Counter(buffer for stage in group.stages for buffer in stage.buffers)
     for stage in group.stages:
-        if stage.reductions and not streams(stage):
+        once = [load for load in streams(stage) if readers[load.buffer] == 1]
+        if stage.reductions and not once:  # rows that are read again want tiles that fit a cache
             return 0
-        size += sum(map(footprint, streams(stage)))
+        size += sum(map(footprint, once))
     is_all = size * _WORK_FOR_A_BYTE >= sum(map(work, group.stages))
     if not (is_all and isinstance(group.rows, int)) or size < 2 * _LEAST_STREAM:
         return 0
