@@ -25,6 +25,7 @@ OWNERS = {
     "GraphBuilder": tw.GraphBuilder,
     "Graph": graph,
     "LanguageModel": lambda: object.__new__(models.LanguageModel),
+    "Transcriber": lambda: object.__new__(models.Transcriber),
     "Trainer": lambda: tw.Trainer(graph()),
 }
 # The required arguments by name. Any other is X.
