@@ -44,10 +44,8 @@ def stored(key: object) -> bytes | None:
 
 
 def _path(key: object) -> Path:
-    return (
-        cache_folder()
-        / f"{hashlib.sha256(_compiler_digest() + repr(key).encode()).hexdigest()}.code"
-    )
+    digest = hashlib.sha256(_compiler_digest() + repr(key).encode()).hexdigest()
+    return cache_folder() / f"{digest}.code"
 
 
 def _header(path: Path, code: bytes) -> bytes:

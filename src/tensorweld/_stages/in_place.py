@@ -51,7 +51,7 @@ def stays(loop: Loop, position: int) -> bool:
     own, update = loop.body.arguments[position], loop.body.outputs[position]
     if origin(update) is own:
         return True
-    if bounds(own.type.size * own.dtype.itemsize)[1] <= _SMALL_BYTES:
+    if bounds(own.type.bytes)[1] <= _SMALL_BYTES:
         return False
     order = ordered([update])
     alike = {own}

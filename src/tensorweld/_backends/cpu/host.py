@@ -68,13 +68,14 @@ class Processor:
         target = self.target(1)
         widths = [lanes for lanes in (4, 8, 16) if 4 * lanes <= target.vector_bytes]
         features = self.features.split(",")
-        kinds = [
-            *target.dots,
-            *["dot_pairs"] * ("+ssse3" in features and "dot_int16" in target.dots),
-        ]
-        others = [("permute", 8)] * ("+avx2" in features)
-        others += [("widen", 1)] * (self.is_arm or "+f16c" in features)
-        return frozenset([*((kind, lanes) for kind in kinds for lanes in widths), *others])
+        found = {(kind, lanes) for kind in target.dots for lanes in widths}
+        if "+ssse3" in features and "dot_int16" in target.dots:
+            found |= {("dot_pairs", lanes) for lanes in widths}
+        if "+avx2" in features:
+            found.add(("permute", 8))
+        if self.is_arm or "+f16c" in features:
+            found.add(("widen", 1))
+        return frozenset(found)
 
 
 @cache

@@ -36,7 +36,9 @@ class Loaded(NamedTuple):
 
 def kept_arrays(sizes: Sequence[int]) -> list[Array]:
     """For the packs that outlast a call. The first tells whether they have been made."""
-    return [np.zeros(1, np.int32), *(memory.allocate((n,), uint8) for n in sizes[1:])][: len(sizes)]
+    if not sizes:
+        return []
+    return [np.zeros(1, np.int32), *(memory.allocate((n,), uint8) for n in sizes[1:])]
 
 
 def machine_code(compilation: Compilation, timed: bool) -> bytes:

@@ -19,6 +19,7 @@ from tensorweld._frontends.torch.symbols import formula
 _SIZES = {"aten.sym_size", "aten.sym_numel", "aten.sym_stride", "aten.sym_storage_offset"}
 _CHECKS = {"aten._assert_scalar", "aten._assert_async", "aten.sym_constrain_range"}
 _CHECKS |= {"aten.sym_constrain_range_for_size"}
+_DROPPED = "aten._assert_tensor_metadata"
 _STRIDED = {"aten.as_strided", "aten.as_strided_copy", "aten.as_strided_scatter", "aten.set"}
 
 
@@ -26,7 +27,7 @@ def split(
     module: fx.GraphModule, options: Options, lacks: Callable[[Sequence[str]], None]
 ) -> fx.GraphModule:
     """A module that does the same. `lacks` is told the operations that are left to torch."""
-    nodes = [x for x in module.graph.nodes if _name(x) != "aten._assert_tensor_metadata"]
+    nodes = [x for x in module.graph.nodes if _name(x) != _DROPPED]
     reasons = {x: lacking(x) for x in nodes if _is_operation(x)}
     if any(reason and _name(x) in _STRIDED for x, reason in reasons.items()):
         # These see what lies in the gaps of a tensor's memory, which we do not keep.
@@ -106,7 +107,7 @@ class _Builder:
         def escapes(node: fx.Node) -> bool:
             return any(
                 user not in self._made
-                and _name(user) != "aten._assert_tensor_metadata"
+                and _name(user) != _DROPPED
                 and (user not in self._waiting or (user in self._views and escapes(user)))
                 for user in node.users
             )

@@ -30,7 +30,6 @@ _LONG_TERMS = 1 << 19  # take at least ten microseconds, a thousand times as lon
 
 def generate_nest(nest: Nest, dots: Instructions) -> Function:
     emitter, nest = VectorEmitter(Builder(), dots), replace(nest, stage=chained(nest.stage))
-
     emitter.streams = {x.buffer: x.offset for x in nest.prefetches if isinstance(x.offset, int)}
 
     def descend(depth: int, places: dict[Var, list[Dim]]) -> None:

@@ -67,12 +67,10 @@ class VectorEmitter(Emitter):
     def _value(self, value: Value) -> Register:
         if isinstance(value, Chain):
             return add_up([value], self.value, self._dots)[0]
-        if isinstance(value, Apply) and value.operands[0].dtype == dtypes.float16:
-            half = self.value(value.operands[0])
-            if value.name == "cast" and ("widen", 1) in self._dots:
-                return cast(
-                    self.builder.pure("widen", dtypes.float32, half.lanes, half), value.dtype
-                )
+        if isinstance(value, Apply) and value.name == "cast" and ("widen", 1) in self._dots:
+            x = self.builder.known[value.operands[0]]
+            if x.dtype == dtypes.float16:
+                return cast(self.builder.pure("widen", dtypes.float32, x.lanes, x), value.dtype)
         if isinstance(value, Words):
             lanes = lanes_of(value.variables)
             both = Rewriter({lane_in(value.variables): lane(2 * lanes)}).dim(value.dims[0])
