@@ -54,7 +54,7 @@ def block_dots(pool):
 
 
 def unary(pool):
-    op = pool.choice(pool.choice([UNARY, UNARY, SMOOTH]))
+    op = pool.choice(pool.choice([UNARY, SMOOTH]))
     return op()(pool.pick(op.kinds))
 
 

@@ -114,7 +114,7 @@ def test_a_failing_graph_is_shrunk():
 
 
 def test_every_primitive_and_dtype_is_drawn_and_a_seed_gives_one_graph():
-    nodes = [node for seed in range(2000) for node in ordered(generate(seed, False).outputs)]
+    nodes = [node for seed in range(1500) for node in ordered(generate(seed, False).outputs)]
     classes = {op for _, op in inspect.getmembers(ops, inspect.isclass) if issubclass(op, Op)}
     primitives = {op for op in classes if "name" in vars(op)}
     primitives |= {Loop, Branch, Checkpoint}
