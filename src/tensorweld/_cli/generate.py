@@ -11,6 +11,7 @@ from typer import Argument, BadParameter, Option
 from tensorweld import InputError
 
 from .messages import plain_warnings
+from .waiting import hush
 
 
 def generate(
@@ -100,5 +101,6 @@ def _messages() -> Iterator[str]:
 
 def _show(pieces: Iterable[str]) -> None:
     for piece in pieces:
+        hush()
         print(piece, end="", flush=True)
     print(flush=True)

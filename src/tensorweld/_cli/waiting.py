@@ -16,7 +16,7 @@ _hushed = threading.Event()
 
 
 def hush() -> None:
-    """For a command that was asked to be quiet."""
+    """For a command that was asked to be quiet, or whose text would be broken into."""
     _hushed.set()
 
 
