@@ -72,6 +72,12 @@ def cache_folder() -> Path:
     return Path(os.environ.get("TENSORWELD_CACHE_DIR") or platformdirs.user_cache_dir("tensorweld"))
 
 
+def make_cache_folder(folder: Path) -> None:
+    """The cache's own folder or one inside it, which only their user may enter."""
+    for each in (cache_folder(), folder):
+        each.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
 def discard(path: Path) -> None:
     """Delete a file or a folder so that nobody finds half of it."""
     with _workshop(path) as workshop:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from tensorweld._files import atomic_path, cache_folder, sweep
+from tensorweld._files import atomic_path, cache_folder, make_cache_folder, sweep
 
 _FORMAT = b"tensorweld code 1\n"
 _MOST_BYTES = 256 << 20
@@ -64,7 +64,7 @@ def _read(path: Path) -> bytes | None:
 
 
 def _write(path: Path, content: bytes) -> None:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    make_cache_folder(path.parent)
     with atomic_path(path, durable=False) as draft:  # the header's digest catches a power cut
         draft.touch(0o600)
         draft.write_bytes(content)

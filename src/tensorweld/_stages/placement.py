@@ -105,9 +105,10 @@ def is_written_out(node: Node) -> bool:
 
     These are the dot products of one block of quantised weights, which a longer sum then scales.
     """
+    if not (isinstance(node.op, ops.Sum) and isinstance(node.inputs[0].op, ops.DotBytes)):
+        return False
     count = product(summed_sizes(node))
-    is_short = isinstance(count, int) and 1 < count <= _BLOCK_WORDS
-    return is_short and isinstance(node.op, ops.Sum) and isinstance(node.inputs[0].op, ops.DotBytes)
+    return isinstance(count, int) and 1 < count <= _BLOCK_WORDS
 
 
 def is_distinct(node: Node) -> bool:

@@ -217,6 +217,17 @@ class Checkpoint:
         return network
 
 
+def tied(tensors: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    """With one tensor under all of `names`, of which a file may keep any."""
+    stored = [tensors[name] for name in names if name in tensors]
+    return dict.fromkeys(names, stored[0]) | tensors if stored else tensors
+
+
+def check_logits(name: str, logits: Any) -> None:
+    if not math.isfinite(logits.max()):
+        raise CheckpointError(f"{name} gives logits that are not finite")
+
+
 def _first_line(error: BaseException) -> str:
     return next(iter(str(error).splitlines()), type(error).__name__)
 

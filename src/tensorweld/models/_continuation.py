@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld.models._checkpoint import CheckpointError
+from tensorweld.models._checkpoint import check_logits
 from tensorweld.models._context import Batch, Context
 from tensorweld.models._programs import Programs
 from tensorweld.models._sampling import Sampler, Sampling
@@ -42,8 +42,7 @@ class Continuation:
 
     def choose(self, logits: Any) -> int | None:
         """The next token, or None in place of a stop token."""
-        if not math.isfinite(logits.max()):
-            raise CheckpointError(f"{self._name} gives logits that are not finite")
+        check_logits(self._name, logits)
         if (token := self._sampler(logits)) in self._stop_tokens:
             self.left = 0
             return None

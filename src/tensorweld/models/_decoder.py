@@ -9,6 +9,7 @@ from typing import Any
 
 import tensorweld as tw
 from tensorweld import nn
+from tensorweld.models._checkpoint import tied
 from tensorweld.models._families import Family, Settings
 from tensorweld.models._places import Places
 from tensorweld.models._rotary import context_length, rotary_of
@@ -194,9 +195,8 @@ def load_decoder(settings: Settings, device: str | None) -> Decoder:
     tensors = {
         _renamed(name, family): x for name, x in found.items() if not name.endswith(_IMPLIED)
     }
-    stored = [tensors[name] for name in _TIED if name in tensors]
-    if settings.flag("tie_word_embeddings") and stored:  # a file may keep either name
-        tensors = dict.fromkeys(_TIED, stored[0]) | tensors
+    if settings.flag("tie_word_embeddings"):
+        tensors = tied(tensors, _TIED)
     return checkpoint.filled(blank, tensors, device)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 import tensorweld as tw
 from tensorweld.models._audio import Floats
-from tensorweld.models._checkpoint import Checkpoint, CheckpointError
+from tensorweld.models._checkpoint import Checkpoint, CheckpointError, check_logits
 from tensorweld.models._languages import language_code
 
 _SETTINGS = "generation_config.json"
@@ -126,8 +126,7 @@ class Rules:
 
     def choose(self, logits: Floats, written: Sequence[int], timed: bool) -> int:
         """The likeliest token that may follow `written`. This overwrites `logits`."""
-        if not math.isfinite(logits.max()):
-            raise CheckpointError(f"{self._name} gives logits that are not finite")
+        check_logits(self._name, logits)
         logits[self._never] = -math.inf
         if not written:
             logits[self._never_first] = -math.inf

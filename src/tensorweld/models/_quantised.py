@@ -15,7 +15,7 @@ import numpy as np
 
 import tensorweld as tw
 from tensorweld import nn
-from tensorweld._files import atomic_output, cache_folder, open_replaceable
+from tensorweld._files import atomic_output, cache_folder, make_cache_folder, open_replaceable
 from tensorweld.nn._storage import holding
 
 Matrices: TypeAlias = dict[str, nn.BlockMatrix]
@@ -54,8 +54,7 @@ def _path(sources: Sequence[Path], recipe: str) -> Path:
 
 
 def _save(matrices: Matrices, path: Path) -> None:
-    for folder in (cache_folder(), path.parent):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    make_cache_folder(path.parent)
     size = 0
     for other in sorted(path.parent.glob("*-*.matrices"), key=lambda x: -x.stat().st_mtime):
         size += other.stat().st_size

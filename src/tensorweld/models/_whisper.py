@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorweld as tw
 from tensorweld import nn
-from tensorweld.models._checkpoint import Checkpoint, CheckpointError
+from tensorweld.models._checkpoint import Checkpoint, CheckpointError, tied
 
 _BLANK = tw.init.Zeros()  # every weight is about to be replaced
 _TIED = ("decoder.embed_tokens.weight", "proj_out.weight")
@@ -115,9 +115,8 @@ class Whisper(nn.Module):
 def load_whisper(checkpoint: Checkpoint, device: str | None) -> Whisper:
     blank = Whisper(checkpoint)
     tensors = {name.removeprefix("model."): x for name, x in checkpoint.tensors().items()}
-    stored = [tensors[name] for name in _TIED if name in tensors]
-    if checkpoint.config.get("tie_word_embeddings", True) and stored:
-        tensors = dict.fromkeys(_TIED, stored[0]) | tensors
+    if checkpoint.config.get("tie_word_embeddings", True):
+        tensors = tied(tensors, _TIED)
     return checkpoint.filled(blank, tensors, device)
 
 

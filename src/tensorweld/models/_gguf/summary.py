@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from tensorweld._files import atomic_path, cache_folder
+from tensorweld._files import atomic_path, cache_folder, make_cache_folder
 from tensorweld.models._checkpoint import optional
 from tensorweld.models._gguf.families import family_of
 from tensorweld.models._gguf.header import Header, Metadata, Stored
@@ -133,8 +133,7 @@ def _source_digest() -> str:
 
 
 def _write(place: Path, contents: bytes) -> None:
-    for folder in (place.parent.parent, place.parent):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    make_cache_folder(place.parent)
     with atomic_path(place, durable=False) as draft:  # the digests catch a power cut
         draft.write_bytes(contents)
 
