@@ -64,6 +64,8 @@ class GpuTarget:
     maths_library: bool
     most_buffers: int  # that one kernel can reach
     tensor_cores: bool = False  # products of float32 may round their operands to 11 bits
+    deterministic: bool = False  # floats are never combined in an order that can vary
 
     def __str__(self) -> str:
-        return self.name.partition(":")[0] + ", tensor cores" * self.tensor_cores
+        ending = ", deterministic" * self.deterministic
+        return self.name.partition(":")[0] + ", tensor cores" * self.tensor_cores + ending

@@ -31,7 +31,12 @@ def schedule(
     lowered: Lowered, awaited: Collection[Buffer], target: GpuTarget, chooser: Chooser
 ) -> Schedule:
     """`awaited` are the buffers that the host reads after every call."""
-    head, tail = _awaited_first(_gated(lowered), awaited)
+    stages = _gated(lowered)
+    if target.deterministic:
+        from tensorweld._schedule.apply.gpu.fixed_order import in_fixed_order
+
+        stages = in_fixed_order([x for stage in stages for x in separated(stage)], target)
+    head, tail = _awaited_first(stages, awaited)
     mapper = Mapper(target, chooser)
     return Schedule(
         *([x for stage in part for x in _launches(stage, mapper)] for part in (head, tail))

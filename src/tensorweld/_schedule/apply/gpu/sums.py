@@ -74,7 +74,9 @@ def accumulating(stage: Stage, mapper: Mapper) -> Iterator[Launch]:
     length, terms = mapper.chooser.ask(chunks).terms, count(chunks.summed)
     whole = bounds(terms)[1] <= length
     stage = chunked(stage, chunks.summed, length)
-    if owned and not whole and first.buffer.dtype.itemsize == 8 and not mapper.target.wide_atomics:
+    dtype, target = first.buffer.dtype, mapper.target
+    ordered = target.deterministic and dtypes.is_float(dtype)
+    if owned and not whole and (ordered or (dtype.itemsize == 8 and not target.wide_atomics)):
         launches = list(_in_two_passes(stage, mapper))
     else:
         launches = [mapper.mapped(stage, atomic=not (owned and whole))]
