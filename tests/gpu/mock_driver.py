@@ -37,7 +37,7 @@ class ShimCompiler:
     def cubin(self, source, architecture):
         path = self.folder / hashlib.sha256(source.encode()).hexdigest()
         if not path.exists():
-            for each in (90,) if "  mma(c" in source else (75, 90):
+            for each in (90,) if re.search(r"^ +mma(_bfloat16)?\(", source, re.M) else (75, 90):
                 assert self.nvrtc.compile(source, each).startswith(b"\x7fELF")
             build(source, path)
         return bytes(path) + b"\0"
@@ -45,7 +45,7 @@ class ShimCompiler:
 
 def build(source, path):
     launchers = [
-        f"LAUNCHER({name}, {int(bool(re.search('__syncthreads|atomicCAS', body)))})"
+        f"LAUNCHER({name}, {int(bool(re.search('_sync|atomicCAS|mma', body)))})"
         for name, _, body in KERNEL.findall(source)
     ]
     path.with_suffix(".cc").write_text("\n".join([source, *launchers]))
@@ -264,7 +264,9 @@ class MockDriver:
         def run():
             assert (driver.CUmodule, int(module)) in self.objects, "its code has been unloaded"
             pointers = (ctypes.c_void_p * count)(*(values[n:].ctypes.data for n in range(count)))
-            assert launch(pointers, blocks, threads) == 0, "threads parted ways at a barrier"
+            status = launch(pointers, blocks, threads)
+            assert status != 1, "threads parted ways at a barrier"
+            assert status != 2, "a vector is misaligned"
 
         self.computing.add(int(stream))
         if self.captured is None:

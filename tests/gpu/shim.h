@@ -10,9 +10,10 @@
 #define __global__
 #define __shared__ static
 #define __launch_bounds__(n)
+#define __align__(n) __attribute__((aligned(n)))
 
 namespace shim {
-enum State { READY, WAITING, DONE };
+enum State { READY, WAITING, IN_WARP, DONE };
 constexpr int MOST = 1024, STACK = 64 << 10;
 static jmp_buf scheduler, fibres[MOST];  // swapcontext would make a system call at every switch
 static bool started[MOST];
@@ -20,6 +21,7 @@ static State states[MOST];
 static char stacks[MOST][STACK];
 static void (*body)(void**);
 static void** parameters;
+static bool misaligned;
 }  // namespace shim
 
 static struct { unsigned x; } threadIdx, blockIdx;
@@ -52,23 +54,70 @@ template <class T> T atomicCAS(T* p, T expected, T x) {
   return old;
 }
 
-// mma.m16n8k8 on tf32, with the fragments that the PTX manual gives to each lane of a warp.
+template <class T, int N> struct alignas(sizeof(T) * N) Vector { T e[N]; };
+template <int N, class T> Vector<T, N> load_vector(const T* p) {
+  Vector<T, N> x;
+  shim::misaligned |= (size_t)p % sizeof x;
+  memcpy(&x, p, sizeof x);
+  return x;
+}
+template <int N, class T> void store_vector(T* p, Vector<T, N> x) {
+  shim::misaligned |= (size_t)p % sizeof x;
+  memcpy(p, &x, sizeof x);
+}
+static void atomic_add4(float* p, float a, float b, float c, float d) {
+  shim::misaligned |= (size_t)p % 16;
+  atomicAdd(p, a), atomicAdd(p + 1, b), atomicAdd(p + 2, c), atomicAdd(p + 3, d);
+}
+
+template <class T> T __shfl_xor_sync(unsigned, T x, int lane_mask) {
+  static T offered[shim::MOST];
+  offered[threadIdx.x] = x;
+  pause_as(shim::IN_WARP);
+  x = offered[threadIdx.x ^ lane_mask];
+  pause_as(shim::IN_WARP);
+  return x;
+}
+
+// Each mma takes the fragments that the PTX manual gives to each lane of a warp.
+static float left_tiles[32][16][16], right_tiles[32][16][8];
+static void multiply_tiles(float& c0, float& c1, float& c2, float& c3, int depth) {
+  auto a = left_tiles[threadIdx.x / 32];
+  auto b = right_tiles[threadIdx.x / 32];
+  int group = threadIdx.x % 32 / 4, member = threadIdx.x % 4;
+  pause_as(shim::IN_WARP);
+  for (int k = 0; k < depth; k++) {
+    c0 += a[group][k] * b[k][2 * member], c1 += a[group][k] * b[k][2 * member + 1];
+    c2 += a[group + 8][k] * b[k][2 * member], c3 += a[group + 8][k] * b[k][2 * member + 1];
+  }
+  pause_as(shim::IN_WARP);
+}
+
 static void mma(float& c0, float& c1, float& c2, float& c3, float a0, float a1, float a2, float a3,
                 float b0, float b1) {
-  static float left[32][16][8], right[32][8][8];
   auto tf32 = [](float x) { return bits<float>((bits<unsigned>(x) + 0x1000) & ~0x1fffu); };
-  auto a = left[threadIdx.x / 32];
-  auto b = right[threadIdx.x / 32];
+  auto a = left_tiles[threadIdx.x / 32];
+  auto b = right_tiles[threadIdx.x / 32];
   int group = threadIdx.x % 32 / 4, member = threadIdx.x % 4;
   a[group][member] = tf32(a0), a[group + 8][member] = tf32(a1);
   a[group][member + 4] = tf32(a2), a[group + 8][member + 4] = tf32(a3);
   b[member][group] = tf32(b0), b[member + 4][group] = tf32(b1);
-  __syncthreads();
-  for (int k = 0; k < 8; k++) {
-    c0 += a[group][k] * b[k][2 * member], c1 += a[group][k] * b[k][2 * member + 1];
-    c2 += a[group + 8][k] * b[k][2 * member], c3 += a[group + 8][k] * b[k][2 * member + 1];
+  multiply_tiles(c0, c1, c2, c3, 8);
+}
+
+static void mma_bfloat16(float& c0, float& c1, float& c2, float& c3, unsigned a0, unsigned a1,
+                         unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
+  auto a = left_tiles[threadIdx.x / 32];
+  auto b = right_tiles[threadIdx.x / 32];
+  int group = threadIdx.x % 32 / 4, member = threadIdx.x % 4;
+  for (int half = 0; half < 2; half++) {
+    auto part = [half](unsigned pair) { return bits<float>(pair >> 16 * half << 16); };
+    int k = 2 * member + half;
+    a[group][k] = part(a0), a[group + 8][k] = part(a1);
+    a[group][k + 8] = part(a2), a[group + 8][k + 8] = part(a3);
+    b[k][group] = part(b0), b[k + 8][group] = part(b1);
   }
-  __syncthreads();
+  multiply_tiles(c0, c1, c2, c3, 16);
 }
 
 namespace shim {
@@ -97,28 +146,35 @@ __attribute__((noinline)) static void resume(unsigned n) {
   setcontext(&first);
 }
 
-// False if some threads left the kernel while others stood at a barrier.
+// False if some threads left the kernel while others waited for them.
 static bool run_block(unsigned threads) {
   for (unsigned n = 0; n < threads; n++) states[n] = READY;
   for (;;) {
-    unsigned counts[3] = {};
+    unsigned counts[4] = {};
     for (threadIdx.x = threads; threadIdx.x--;) {
       if (states[threadIdx.x] == READY) resume(threadIdx.x);
       counts[states[threadIdx.x]]++;
     }
+    for (unsigned first = 0; first + 32 <= threads; first += 32) {
+      unsigned arrived = 0;
+      for (unsigned n = first; n < first + 32; n++) arrived += states[n] == IN_WARP;
+      if (arrived < 32) continue;
+      for (unsigned n = first; n < first + 32; n++) states[n] = READY, counts[READY]++;
+    }
     if (counts[READY]) continue;
+    if (counts[IN_WARP]) return false;
     if (counts[DONE]) return counts[DONE] == threads;
     for (unsigned n = 0; n < threads; n++) states[n] = READY;
   }
 }
 
 static int launch(void (*entry)(void**), void** given, unsigned blocks, unsigned threads, bool pauses) {
-  body = entry, parameters = given;
+  body = entry, parameters = given, misaligned = false;
   for (blockIdx.x = blocks; blockIdx.x--;) {
     if (pauses && !run_block(threads)) return 1;
     for (threadIdx.x = threads; !pauses && threadIdx.x--;) entry(given);
   }
-  return 0;
+  return 2 * misaligned;
 }
 }  // namespace shim
 
