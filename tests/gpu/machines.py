@@ -8,8 +8,6 @@ import functools
 import re
 import shutil
 import sys
-import tempfile
-from pathlib import Path
 
 import pytest
 
@@ -29,11 +27,6 @@ def usable(name):
         pytest.skip(str(error))
 
 
-@functools.cache
-def _folder():
-    return tempfile.TemporaryDirectory()
-
-
 def mocked(name="cuda", **settings):
     """A CUDA device, and the driver under it."""
     if not shutil.which("g++") or sys.platform != "linux":
@@ -45,7 +38,7 @@ def mocked(name="cuda", **settings):
     from gpu.mock_driver import MockDriver, ShimCompiler
 
     driver = MockDriver(**settings)
-    return Cuda(name, driver, ShimCompiler(nvrtc, Path(_folder().name))), driver
+    return Cuda(name, driver, ShimCompiler(nvrtc, "--thorough" in sys.argv)), driver
 
 
 def fresh_shim(**settings):

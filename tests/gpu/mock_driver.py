@@ -1,4 +1,4 @@
-"""A stand-in for NVIDIA's driver, which runs kernels through `shim.h`.
+"""A stand-in for NVIDIA's driver, which runs kernels on the shim.
 
 It keeps the driver's rules about contexts, capture and memory. Streams run as late as their events
 allow, so a launcher that forgets to wait reads stale data. With `hasty`, a stream of nothing but
@@ -12,49 +12,39 @@ import hashlib
 import inspect
 import itertools
 import re
-import subprocess
 from collections import Counter, deque
 from pathlib import Path
 
-import numpy as np
 from cuda.bindings import driver
 from fuzz.guards import guarded_bytes
+from gpu.resources import oldest_architecture
+from gpu.shim import build, folder, load
 
 STATUS = driver.CUresult
-KERNEL = re.compile(r"__launch_bounds__\(\d+\) (\w+)\(\s*([^)]*)\) \{(.*?)\n\}", re.DOTALL)
 ATTRIBUTES = {"MEMORY_CLOCK_RATE": 10**6, "GLOBAL_MEMORY_BUS_WIDTH": 256}
 NO_CONTEXT_NEEDED = re.compile(r"cu(Init|Driver|Device|CtxPush)")
 WHILE_CAPTURING = ("cuLaunchKernel", "cuStreamEndCapture")
 
 
 class ShimCompiler:
-    """Compiles each module with NVRTC to see that it can, and with g++ to run it."""
+    """Compiles each module with NVRTC to see that it can, and with g++ to run it.
 
-    def __init__(self, nvrtc, folder):
-        self.nvrtc, self.folder = nvrtc, folder
+    NVRTC is slow, so unless `thorough`, the source's hash picks one of two architectures.
+    """
+
+    def __init__(self, nvrtc, thorough=False):
+        self.nvrtc, self.thorough = nvrtc, thorough
         self.version, self.architectures = nvrtc.version, nvrtc.architectures
 
     def cubin(self, source, architecture):
-        path = self.folder / hashlib.sha256(source.encode()).hexdigest()
+        digest = hashlib.sha256(source.encode()).digest()
+        path = Path(folder().name, digest.hex())
         if not path.exists():
-            for each in (90,) if re.search(r"^ +mma(_bfloat16)?\(", source, re.M) else (75, 90):
+            ends = min(oldest_architecture(source), architecture), architecture
+            for each in set(ends) if self.thorough else [ends[digest[0] % 2]]:
                 assert self.nvrtc.compile(source, each).startswith(b"\x7fELF")
             build(source, path)
         return bytes(path) + b"\0"
-
-
-def build(source, path):
-    launchers = [
-        f"LAUNCHER({name}, {int(bool(re.search('_sync|atomicCAS|mma', body)))})"
-        for name, _, body in KERNEL.findall(source)
-    ]
-    path.with_suffix(".cc").write_text("\n".join([source, *launchers]))
-    flags = ["-std=c++17", "-Og", "-shared", "-fPIC", "-w", "-ffp-contract=off"]
-    flags += ["-fno-strict-aliasing", "-U_FORTIFY_SOURCE"]  # which forbids jumps between stacks
-    header = Path(__file__).with_name("shim.h")
-    command = ["g++", *flags, "-include", header, path.with_suffix(".cc"), "-o", path]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[:3000]
 
 
 class Refused(Exception):
@@ -94,6 +84,7 @@ class MockDriver:
         self.memory, self.pinned, self.objects, self.streams = {}, {}, {}, {}
         self.serials, self.computing = itertools.count(1), set()
         self.contexts, self.captured = 0, None
+        self.counted = None  # a list here is given each kernel that runs, with its counts
 
     def __getattr__(self, name):
         if not name.startswith("cu"):
@@ -144,6 +135,12 @@ class MockDriver:
 
     def _inside(self, blocks, address, size):
         return any(start <= address <= start + x.size - size for start, x in blocks.items())
+
+    def _allocation_of(self, address):
+        if address in self.memory:
+            return self.memory[address]
+        around = (x for start, x in self.memory.items() if start <= address < start + x.size)
+        return next(around, None)
 
     def _Init(self, flags):
         assert flags == 0
@@ -239,34 +236,27 @@ class MockDriver:
         return 1.0
 
     def _ModuleLoadData(self, image):
-        path = Path(ctypes.string_at(image).decode())
-        counts = {
-            x[0]: x[1].count(",") + 1 for x in KERNEL.findall(path.with_suffix(".cc").read_text())
-        }
-        return self._new(driver.CUmodule, (ctypes.CDLL(str(path)), counts))
+        return self._new(driver.CUmodule, load(Path(ctypes.string_at(image).decode())))
 
     def _ModuleGetFunction(self, module, name):
-        library, counts = self._get(driver.CUmodule, module)
-        launch = library[f"launch_{name.decode()}"]
-        return self._new(driver.CUfunction, (launch, counts[name.decode()], module))
+        kernel = self._get(driver.CUmodule, module)[name.decode()]
+        return self._new(driver.CUfunction, (kernel, module))
 
     def _ModuleUnload(self, module):
         del self.objects[driver.CUmodule, int(module)]
 
     def _LaunchKernel(self, function, blocks, y, z, threads, ty, tz, shared, stream, given, extra):
         assert 0 < blocks < 2**31 and 0 < threads <= 1024 and (y, z, ty, tz) == (1, 1, 1, 1)
-        launch, count, module = self._get(driver.CUfunction, function)
-        places = (ctypes.POINTER(ctypes.c_uint64) * count).from_address(given)
-        values = np.array(
-            [place[0] for place in places], np.uint64
-        )  # copied now, as the driver does
+        kernel, module = self._get(driver.CUfunction, function)
+        places = (ctypes.POINTER(ctypes.c_uint64) * len(kernel.types)).from_address(given)
+        values = [place[0] for place in places]  # copied now, as the driver does
 
         def run():
             assert (driver.CUmodule, int(module)) in self.objects, "its code has been unloaded"
-            pointers = (ctypes.c_void_p * count)(*(values[n:].ctypes.data for n in range(count)))
-            status = launch(pointers, blocks, threads)
-            assert status != 1, "threads parted ways at a barrier"
-            assert status != 2, "a vector is misaligned"
+            counting = self.counted is not None
+            counts = kernel.launch(blocks, threads, values, self._allocation_of, counting)
+            if counting:
+                self.counted.append((kernel, counts))
 
         self.computing.add(int(stream))
         if self.captured is None:
