@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tensorweld import chess
-from tensorweld._backends.cpu import tuning
+from tensorweld._backends import tuning
 from tensorweld._cli.main import main
 
 TRAIN = "train games.bf --hidden 16 --batches 3 --batch-size 512 --save-every 1 --threads 2"
@@ -35,7 +35,7 @@ def budgets(monkeypatch):
 
     def search(build, target, seconds):
         budgets.append(seconds)
-        return replace(build(None).chooser.choices, searched=True)
+        return replace(build(None).choices, searched=True)
 
     monkeypatch.setattr(tuning, "search", search)
     return budgets
@@ -84,7 +84,7 @@ def test_stages_search_only_for_another_step(run, budgets):
 @pytest.mark.parametrize(
     ("setting", "flags", "said"),
     [
-        ("tune = true", "", "warning: tune searches schedules for the CPU alone"),
+        ("tune = true", "", "warning: tune has no effect"),
         ("tune-seconds = 5", "--no-tune", ""),
         ("tune = false", "--tune-seconds 5", "no effect on reference"),
         ("", "--no-tune --tune-seconds 5", "contradict"),
@@ -92,7 +92,7 @@ def test_stages_search_only_for_another_step(run, budgets):
         ("tune = 'yes'", "", "tune must be true or false or a number"),
     ],
 )
-def test_the_setting_is_checked_and_is_for_the_cpu(run, setting, flags, said):
+def test_the_setting_is_checked_and_needs_a_schedule(run, setting, flags, said):
     Path("run.toml").write_text(setting)
     errors = run(f"run.toml --superbatches 1 --device reference {flags}")[2]
     assert said in errors if said else not errors

@@ -9,9 +9,11 @@ from cpu.test_schedules import batch, network
 from targets.programs import matrix_product
 
 import tensorweld as tw
-from tensorweld._backends.cpu import host, tuning
+from tensorweld._backends import tuning
+from tensorweld._backends.cpu import host
 from tensorweld._backends.cpu.compile import Compilation
 from tensorweld._schedule.policy import search
+from tensorweld._schedule.policy.parts import parts_of_steps
 from tensorweld._schedule.steps import kernels_of, regions_of
 
 TARGET = host.processor().target(2)
@@ -45,7 +47,8 @@ class Bench:
 
             return run
 
-        return search.Candidate(made.chooser, made.steps, 0, timer)
+        parts = parts_of_steps(made.steps, made.chooser)
+        return search.Candidate(made.chooser.choices, made.chooser.questions, parts, 0, timer)
 
     def unrolling(self, choices):
         steps = Compilation(self.program, TARGET, choices).steps
@@ -61,7 +64,7 @@ def test_it_finds_the_choice_that_is_faster(monkeypatch):
 
 def test_noise_leaves_the_models_choices(monkeypatch):
     bench = Bench(monkeypatch, lambda kernel: 0.01 * bool(kernel.stage.reductions), 0.1)
-    assert search.search(bench, TARGET, 60).by_site == bench(None).chooser.choices.by_site
+    assert search.search(bench, TARGET, 60).by_site == bench(None).choices.by_site
 
 
 @pytest.mark.parametrize("seconds", [3, 8, 20])

@@ -18,23 +18,24 @@ SECONDS_FOR_A_SEED = 120
 STARTED = "started "
 
 
-def work(seeds, device, large):
+def work(seeds, device, large, deterministic):
     from fuzz.run import fault_in_seed
 
     faulthandler.enable()
     for seed in seeds:
         print(f"{STARTED}{seed}", flush=True)
         faulthandler.dump_traceback_later(SECONDS_FOR_A_SEED, exit=True)
-        if fault := fault_in_seed(seed, device, large=large or None):
+        if fault := fault_in_seed(seed, device, large=large or None, deterministic=deterministic):
             print(fault, flush=True)
 
 
-def supervise(seeds, device, large):
+def supervise(seeds, device, large, deterministic):
     failed = []
     while seeds:
         part, seed = seeds[:SEEDS_IN_A_PROCESS], seeds[0]
         command = [sys.executable, __file__, "--worker", f"--device={device}"]
         command += [f"--first={part[0]}", f"--graphs={len(part)}", *["--large"] * large]
+        command += ["--deterministic"] * deterministic
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
             for line in child.stdout:
                 if line.startswith(STARTED):
@@ -55,15 +56,16 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--large", action="store_true", help="only graphs that get tiled")
+    parser.add_argument("--deterministic", action="store_true", help="and no float atomics")
     parser.add_argument("--worker", action="store_true", help="run in this very process")
     options = parser.parse_args()
     seeds = range(options.first, options.first + options.graphs)
     if options.worker:
-        work(seeds, options.device, options.large)
+        work(seeds, options.device, options.large, options.deterministic)
         return 0
     with tempfile.TemporaryDirectory() as folder:  # random graphs would crowd the user's cache
         os.environ["TENSORWELD_CACHE_DIR"] = folder
-        failed = supervise(seeds, options.device, options.large)
+        failed = supervise(seeds, options.device, options.large, options.deterministic)
     print(
         f"seeds {seeds.start} to {seeds.stop - 1} on {options.device}: {len(failed)} failed", failed
     )

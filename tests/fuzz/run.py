@@ -2,9 +2,11 @@
 
 import contextlib
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from fuzz.atomics import unordered_kernels
 from fuzz.choices import drawn_choices
 from fuzz.guards import guarded, guarded_buffers
 from fuzz.moves import generate
@@ -22,18 +24,21 @@ REFUSALS = (IndexRangeError, ShapeError)
 MODEL_SEEDS = 3  # in seven get the cost model's schedule, and the rest a random one
 
 
-def fault_in_seed(seed, device, passes=(), large=None):
+def fault_in_seed(seed, device, passes=(), large=None, deterministic=False):
     """What went wrong, in words and with the smallest graph that shows it; or None."""
     case = generate(seed, large)
-    if fault_in_case(case, device, seed, passes) is None:
+    fault = partial(
+        fault_in_case, device=device, seed=seed, passes=passes, deterministic=deterministic
+    )
+    if fault(case) is None:
         return None
-    case = shrunk(case, lambda smaller: fault_in_case(smaller, device, seed, passes))
+    case = shrunk(case, fault)
     graph = to_text({str(position): x for position, x in enumerate(case.outputs)})
     settings = f"sizes {case.sizes}, {case.threads} threads, donations {case.donations}"
-    return f"seed {seed}: {fault_in_case(case, device, seed, passes)}\n{settings}\n{graph}"
+    return f"seed {seed}: {fault(case)}\n{settings}\n{graph}"
 
 
-def fault_in_case(case, device, seed=0, passes=()):
+def fault_in_case(case, device, seed=0, passes=(), deterministic=False):
     """The seed decides which end of each buffer touches its guard page, and the schedule."""
     try:
         written = Executable(list(case.inputs), case.outputs, Options("reference"))
@@ -44,7 +49,7 @@ def fault_in_case(case, device, seed=0, passes=()):
     at_end = seed % 4 != 0
     arrays = [guarded(array, at_end) for array in case.inputs.values()]
     try:
-        options = Options(device, case.threads, tuple(passes))
+        options = Options(device, case.threads, tuple(passes), deterministic=deterministic)
         executable = Executable(list(case.inputs), case.outputs, options, case.donations)
         if fault := fault_in_graph(executable.program.outputs):
             return fault
@@ -59,6 +64,8 @@ def fault_in_case(case, device, seed=0, passes=()):
             if keeps:
                 executable(arrays, case.sizes)
             found = [np.asarray(x) for x in executable(arrays, case.sizes)]
+        if deterministic and (unordered := unordered_kernels(executable.runner, case.sizes)):
+            return f"floats are combined in any order by {unordered[0]}"
     except Exception as error:
         if type(error) is not type(expected):
             return f"raised {type(error).__name__}: {error}"

@@ -139,6 +139,7 @@ class GraphBuilder:
         fast_math: bool = False,
         tune: bool | float = False,
         precision: str = "float32",
+        deterministic: bool = False,
     ) -> Graph:
         """A graph with weights of its own. The builder can go on to build others.
 
@@ -150,19 +151,29 @@ class GraphBuilder:
             reduce: how the samples' losses become one.
             passes: rewrites of your own, run with the built-in ones.
             fast_math: allow rewrites that change rounding or special values.
-            tune: on the CPU, search for a faster schedule on the first call, and keep it on disk.
+            tune: search for a faster schedule on the first call, and keep it on disk.
                 A number gives the seconds that this may take; True is 30.
             precision: "mixed" lets what is read many times be rounded to bfloat16. Weights, sums
                 and the optimiser stay float32.
+            deterministic: on a GPU, add floats in a fixed order, so that every run gives the same
+                bits. The CPU always does.
         """
-        check_flags("build", fast_math=fast_math)
+        check_flags("build", fast_math=fast_math, deterministic=deterministic)
         if reduce not in ("mean", "sum"):
             raise GraphError(f"reduce must be 'mean' or 'sum', not {reduce!r}")
         if not isinstance(outputs, Mapping | None):
             raise GraphError(f"outputs must be a dict of tensors, not {type(outputs).__name__}")
         if loss is None and not outputs:
             raise GraphError("there is nothing to build; give a loss, outputs or both")
-        options = Options(device, threads, tuple(passes), fast_math, tune, precision=precision)
+        options = Options(
+            device,
+            threads,
+            tuple(passes),
+            fast_math,
+            tune,
+            precision=precision,
+            deterministic=deterministic,
+        )
         nodes = {name: self._own(x, f"output {name!r}") for name, x in (outputs or {}).items()}
         total = None if loss is None else _reduced(self._own(loss, "the loss"), reduce)
         return Graph(self._inputs, self._weights, total, nodes, options, self._seed)

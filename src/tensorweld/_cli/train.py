@@ -86,8 +86,11 @@ def train(
     precision: Annotated[
         Text, Option(help="float32, or mixed for 16-bit tables [float32].")
     ] = None,
+    deterministic: Annotated[
+        Switch, Option(help="The same bits on every run on a GPU [off, or as the resumed run].")
+    ] = None,
     loader_threads: Annotated[Count, Option(help="How many read data [1 for 4 cores].")] = None,
-    tune: Annotated[Switch, Option(help="Search 30 s for a faster step on the CPU.")] = None,
+    tune: Annotated[Switch, Option(help="Search 30 s for a faster step.")] = None,
     tune_seconds: Annotated[Number, Option(help="Search for this long instead.")] = None,
     quiet: Annotated[Switch, Option("--quiet", help="Print only warnings and errors.")] = None,
 ) -> None:
@@ -127,6 +130,7 @@ def _run(settings: dict[str, Any], comm: Any) -> None:
         validation=_dataset(held_out, settings | {"data_weights": None}) if held_out else None,
         comm=comm,
         **some("start_from", "resume", "overwrite", "bullet_state", "device", "threads", "quiet"),
+        deterministic=settings.get("deterministic"),
     )
 
 

@@ -306,6 +306,7 @@ def jit(  # type: ignore[misc]
     fast_math: bool = False,
     tune: bool | float = False,
     precision: str = "float32",
+    deterministic: bool = False,
 ) -> Jitted | Callable[[Callable[..., Any]], Jitted]:
     """Compile `fun`, a pure function from trees of tensors, arrays and numbers to such a tree.
 
@@ -324,14 +325,24 @@ def jit(  # type: ignore[misc]
         threads: how many cores to use. By default, all that the process may.
         passes: further rules, made with `tensorweld.rewrite`.
         fast_math: allow rewrites that change rounding or special values.
-        tune: on the CPU, search for a faster schedule on the first call, and keep it on disk.
+        tune: search for a faster schedule on the first call, and keep it on disk.
             A number gives the seconds that this may take; True is 30.
         precision: "mixed" lets float32 that is read many times be rounded to bfloat16. Sums and
             results stay float32.
+        deterministic: on a GPU, add floats in a fixed order, so that every run gives the same bits.
+            The CPU always does.
     """
-    check_flags("jit", fast_math=fast_math)
+    check_flags("jit", fast_math=fast_math, deterministic=deterministic)
     place = devices.DEFAULT if device is None else device
-    options = Options(place, threads, (*passes,), fast_math, tune, precision=precision)
+    options = Options(
+        place,
+        threads,
+        (*passes,),
+        fast_math,
+        tune,
+        precision=precision,
+        deterministic=deterministic,
+    )
     static = listed(static_argnums) + listed(static_argnames)
     donated = listed(donate_argnums) + listed(donate_argnames)
 

@@ -96,20 +96,23 @@ def default_dtype(usual: DType, device: str | None) -> DType:
 def has_narrow_products(device: str) -> bool:
     """Whether it has an instruction that multiplies bfloat16 faster than float32."""
     if device != "cpu":
-        return False
+        return is_gpu(device) and gpu(device).has_tensor_cores
     from tensorweld._backends.cpu import host
 
     return "dot_bfloat16" in host.processor().target(1).dots
 
 
 def compiled(
-    program: Program, device: str, threads: int | None, fast_math: bool, seconds: float = 0
+    program: Program,
+    device: str,
+    threads: int | None,
+    fast_math: bool,
+    seconds: float = 0,
+    deterministic: bool = False,
 ) -> Runner:
     if is_gpu(device):
-        from tensorweld._backends.gpu.nested import NestedRunner
-        from tensorweld._backends.gpu.runner import GpuRunner
-        from tensorweld._stages.nested import is_nested
+        from tensorweld._backends.gpu.tuning import TunableGpuRunner
 
-        return (NestedRunner if is_nested(program) else GpuRunner)(program, gpu(device), fast_math)
+        return TunableGpuRunner(program, gpu(device), fast_math, deterministic, seconds)
     module = importlib.import_module(f"tensorweld._backends.{_HOSTS[device]}")
     return module.compile_program(program, threads, seconds)  # type: ignore[no-any-return]

@@ -41,6 +41,7 @@ class Options:
     pinned: bool = False  # `cuda:0` was asked for, which `device` spells as `cuda`
     precision: str = "float32"
     keeps_packs: bool = False  # of the stored arrays, which then must never change
+    deterministic: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "pinned", self.pinned or self.device == "cuda:0")
@@ -108,9 +109,8 @@ class Executable:
     @cached_property
     def runner(self) -> Runner:
         options, seconds = self.options, search_seconds(self.options.tune)
-        return devices.compiled(
-            self.program, options.device, options.threads, options.fast_math, seconds
-        )
+        settings = options.threads, options.fast_math, seconds, bool(options.deterministic)
+        return devices.compiled(self.program, options.device, *settings)
 
     def __call__(self, arrays: Sequence[Array], sizes: Sizes) -> list[Array]:
         """Run on arrays that have exactly the parameters' types and are C-ordered and aligned.

@@ -71,6 +71,7 @@ class SharedStep:
         has_aux: as for `optim.step`. The second item is this rank's own, or None without samples.
         donate: let the results take over the memory of `weights` and `state`.
         device, threads: as for `jit`. A host's cores and GPUs are divided among its ranks.
+        deterministic: as for `jit`.
 
     Attributes:
         ranks: the `Ranks` of `comm`.
@@ -86,8 +87,9 @@ class SharedStep:
         donate: bool = False,
         device: str | None = None,
         threads: int | None = None,
+        deterministic: bool = False,
     ) -> None:
-        check_flags("SharedStep", has_aux=has_aux, donate=donate)
+        check_flags("SharedStep", has_aux=has_aux, donate=donate, deterministic=deterministic)
         if not (isinstance(optimiser, Optimiser) and callable(loss)):
             raise InputError(
                 f"SharedStep takes an optimiser and a function, not {optimiser!r} and {loss!r}"
@@ -98,7 +100,8 @@ class SharedStep:
             self.ranks.require_same({"the optimiser": settings_of(optimiser)})
             options = options_of_rank(Options(device or devices.DEFAULT, threads), comm)
             device, threads = device and options.device, options.threads
-        where, donated = {"device": device, "threads": threads}, (0, 1) if donate else ()
+        where = {"device": device, "threads": threads, "deterministic": deterministic}
+        donated = (0, 1) if donate else ()
         self._alone = jit(self._whole_step, donate_argnums=donated, **where)
         self._backward = jit(self._part, **where)
         self._update = jit(self._updated, donate_argnums=donated, **where)

@@ -123,7 +123,7 @@ class Trainer:
         return self._main.plan(batch)
 
     def tune(self, batch: Batch, seconds: bool | float = True) -> None:
-        """Search for a faster schedule of `step` on the CPU, and use it. No weight is changed.
+        """Search for a faster schedule of `step`, and use it. No weight is changed.
 
         True is 30 seconds. The result is kept on disk. With `comm`, every rank calls this with the
         same whole batch, and they all take the schedule of rank 0.
@@ -148,7 +148,8 @@ class Trainer:
         """Use the schedule of an earlier `get_choices()`. With `comm`, every rank calls this.
 
         Returns False, and changes nothing, if it no longer applies: the graph, the optimiser, the
-        threads or the width of the processor's vectors differ, or this version chooses otherwise.
+        threads, the width of the processor's vectors, the kind of GPU or `deterministic` differ, or
+        this version chooses otherwise.
         """
         return all(self.ranks._told(lambda: (None, self._main.runner.adopt(choices)))[1])
 

@@ -16,7 +16,7 @@ import numpy as np
 from tensorweld import _ops as ops
 from tensorweld._backends.gpu.array import DeviceArray
 from tensorweld._backends.gpu.device import Gpu
-from tensorweld._backends.gpu.runner import GpuRunner
+from tensorweld._backends.gpu.runner import GpuRunner, on_device
 from tensorweld._control.calls import Loop
 from tensorweld._control.drafts import Carry, LoopDraft, inner, opened
 from tensorweld._control.pruning import Results, each_call
@@ -26,7 +26,9 @@ from tensorweld._core.overwrites import on_copies
 from tensorweld._graph import walk
 from tensorweld._graph.body import each_body
 from tensorweld._graph.node import Node, Sizes, Type
-from tensorweld._graph.program import Program, Report, Runner
+from tensorweld._graph.program import Program, Report
+from tensorweld._schedule.choices import Choices
+from tensorweld._schedule.target import GpuTarget
 from tensorweld._stages.expression import Buffer
 from tensorweld._stages.flow import Choose, Flow, Point, Repeat, Straight, Swap
 from tensorweld._stages.nested import outline
@@ -62,11 +64,20 @@ def _counted(roots: Sequence[Node]) -> list[Node]:
     return each_call(each_body(roots, _counted), change)
 
 
-class NestedRunner(Runner):
-    def __init__(self, program: Program, gpu: Gpu, fast_math: bool) -> None:
+class NestedRunner:
+    """`given` holds the choices of all its straight stretches, which have a runner each."""
+
+    def __init__(
+        self, program: Program, gpu: Gpu, target: GpuTarget, given: Choices | None = None
+    ) -> None:
         self._program, self._gpu = program, gpu
         self._outline = outline(replace(program, outputs=tuple(_counted(program.outputs))))
-        self._runners = {x: GpuRunner(x.program, gpu, fast_math) for x in self._outline.straights}
+        straights = self._outline.straights
+        self._runners = {x: GpuRunner(x.program, gpu, target, given) for x in straights}
+
+    @property
+    def stretches(self) -> list[GpuRunner]:
+        return list(self._runners.values())
 
     def __call__(self, arrays: Sequence[Any], sizes: Sizes) -> list[Any]:
         return self._run(arrays, sizes, None)
@@ -135,16 +146,29 @@ class NestedRunner(Runner):
         )
 
     def profile(self, arrays: Sequence[Any], sizes: Sizes) -> list[float]:
-        seconds = {x: np.zeros(len(y.report(sizes).kernels)) for x, y in self._runners.items()}
+        with on_copies():
+            return self.timed(arrays, sizes, True)[1]
+
+    def timed(
+        self, arrays: Sequence[Any], sizes: Sizes, with_clocks: bool
+    ) -> tuple[float, list[float]]:
+        """As for a `GpuRunner`, summed over the times that each stretch runs."""
+        wholes = []
+        seconds = {
+            x: np.zeros(len(y.compilation.launches) * with_clocks) for x, y in self._runners.items()
+        }
 
         def watch(step: Straight, given: list[Any]) -> None:
-            seconds[step] += self._runners[step].profile(given, sizes)
+            copies = on_device(self._gpu, given, {n for _, n in step.program.donations})
+            whole, clocks = self._runners[step].timed(copies, sizes, with_clocks)
+            wholes.append(whole)
+            seconds[step] += clocks
 
-        donated = {given for _, given in self._program.donations}
-        copies = [np.array(x) if n in donated else x for n, x in enumerate(arrays)]
-        with on_copies():
-            self._run(copies, sizes, watch)
-        return [float(x) for own in seconds.values() for x in own]
+        # A loop's length may depend on what is donated, so every call starts from the same values.
+        self._run(
+            on_device(self._gpu, arrays, {n for _, n in self._program.donations}), sizes, watch
+        )
+        return sum(wholes), [float(x) for own in seconds.values() for x in own]
 
 
 def _shaped(x: Any, shape: tuple[int, ...], is_result: bool = False) -> Any:

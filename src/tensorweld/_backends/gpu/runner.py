@@ -6,8 +6,7 @@ numbers: those come back with the index checks, while the rest of the program is
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,56 +23,48 @@ from tensorweld._core.errors import DeviceError
 from tensorweld._core.index import known
 from tensorweld._core.progress import working
 from tensorweld._graph.node import Sizes
-from tensorweld._graph.program import Program, Report, Runner
+from tensorweld._graph.program import Program, Report
 from tensorweld._graph.walk import ordered
 from tensorweld._loops.gpu.builder import Shader
+from tensorweld._schedule.apply.gpu import integers
 from tensorweld._schedule.choices import Choices
+from tensorweld._schedule.policy.gpu import model
+from tensorweld._schedule.policy.parts import Parts, Traffic, parts_of_launches
 from tensorweld._schedule.report import describe_choices, describe_launch
+from tensorweld._schedule.target import GpuTarget
 from tensorweld._stages.expression import Buffer
 from tensorweld._stages.normalise import normalise
 
 _PACKED_BYTES = 64 << 20  # host arguments beyond this are uploaded one by one
 
 
-class GpuRunner(Runner):
-    def __init__(self, program: Program, gpu: Gpu, fast_math: bool = False) -> None:
-        program, self._on_host = without_host_part(program, gpu.target.lacking)
-        self._program, self._gpu = normalise(program), gpu
+class GpuRunner:
+    """One schedule of a straight program. What `given` leaves open is chosen by the cost model."""
+
+    def __init__(
+        self, program: Program, gpu: Gpu, target: GpuTarget, given: Choices | None = None
+    ) -> None:
+        program, self._on_host = without_host_part(program, target.lacking)
+        self.program, self._gpu, self.target, self._given = normalise(program), gpu, target, given
         read = set(ordered(self._on_host))
         self._host_inputs = {n: x for n, x in enumerate(program.inputs) if x in read}
-        self._target = replace(gpu.target, tensor_cores=fast_math and gpu.has_tensor_cores)
         self._donated = {given for _, given in program.donations}
-        self._forget()
-
-    def _forget(self) -> None:
-        """Drop all that was made for a schedule."""
         self._layouts: dict[tuple[int, ...], Layout] = {}
         self._shaders: dict[DType, list[Shader]] = {}
         self._kernels: dict[DType, list[Any]] = {}
         self._name = object()  # in the keys of recordings, which must not keep this alive
 
     @cached_property
-    def _compilation(self) -> Compilation:
-        return Compilation(self._program, self._target)
-
-    def choices(self) -> str:
-        return self._compilation.chooser.choices.to_json()
-
-    def adopt(self, choices: str) -> bool:
-        given = Choices.from_json(choices)
-        compilation = Compilation(self._program, self._target, given)
-        if applies := compilation.chooser.choices.to_json() == given.to_json():
-            self._forget()
-            self._compilation = compilation
-        return applies
+    def compilation(self) -> Compilation:
+        return Compilation(self.program, self.target, self._given)
 
     @cached_property
     def _tables(self) -> list[DeviceArray]:
-        tables = self._program.tables
+        tables = self.program.tables
         return [DeviceArray.holding(self._gpu, x.op.evaluate(x, [], {})) for x in tables]
 
     def __call__(self, arrays: Sequence[Any], sizes: Sizes) -> list[Any]:
-        gpu, compilation = self._gpu, self._compilation
+        gpu, compilation = self._gpu, self.compilation
         with gpu.turn():
             key, layout = self._layout(sizes)
             places, values = self._bind(arrays, sizes, layout)
@@ -98,13 +89,13 @@ class GpuRunner(Runner):
         return self._results(arrays, values, sizes)
 
     def _results(self, arrays: Sequence[Any], values: dict[Buffer, Any], sizes: Sizes) -> list[Any]:
-        lowered = self._compilation.lowered
+        lowered = self.compilation.lowered
         for given in self._donated:
             if values[lowered.inputs[given]] is not arrays[given]:
                 arrays[given][...] = values[lowered.inputs[given]]
                 values[lowered.inputs[given]] = arrays[given]
         results = []
-        for node, buffer in zip(self._program.outputs, lowered.outputs, strict=True):
+        for node, buffer in zip(self.program.outputs, lowered.outputs, strict=True):
             value = values[buffer]
             if buffer.size == 1 and buffer not in lowered.inputs:
                 value = value.reshape(node.type.sized(sizes))
@@ -112,18 +103,25 @@ class GpuRunner(Runner):
         return results
 
     def _layout(self, sizes: Sizes) -> tuple[tuple[int, ...], Layout]:
-        key = tuple([sizes[symbol] for symbol in self._program.symbols])
+        key = tuple([sizes[symbol] for symbol in self.program.symbols])
         if key not in self._layouts:
             if len(self._layouts) > 256:
                 self._layouts.clear()
-            self._layouts[key] = self._compilation.layout(sizes)
+            layout = self.compilation.layout(sizes)
+            for buffer in (x for x in layout.rooms if isinstance(x, integers.Counts)):
+                if known(buffer.size, sizes) > integers.MOST:
+                    raise DeviceError(
+                        "with deterministic=True, a scatter may have up to 2**31 entries and "
+                        "2**30 rows; use smaller tensors"
+                    )
+            self._layouts[key] = layout
         return key, self._layouts[key]
 
     def _bind(
         self, arrays: Sequence[Any], sizes: Sizes, layout: Layout
     ) -> tuple[dict[Buffer, Place], dict[Buffer, Any]]:
         """A place for every buffer, and the arrays that own some of those places."""
-        gpu, compilation = self._gpu, self._compilation
+        gpu, compilation = self._gpu, self.compilation
         lowered, rooms = compilation.lowered, layout.rooms
         if self._on_host:
             given = {x: np.asarray(arrays[n]) for n, x in self._host_inputs.items()}
@@ -139,7 +137,7 @@ class GpuRunner(Runner):
             elif buffer in rooms:
                 packed[buffer] = (end, bytes_of(x))
                 end += -(-rooms[buffer] // ALIGNMENT) * ALIGNMENT
-        for node, buffer in zip(self._program.outputs, lowered.outputs, strict=True):
+        for node, buffer in zip(self.program.outputs, lowered.outputs, strict=True):
             if buffer not in values and buffer.size != 1:
                 values[buffer] = DeviceArray(gpu, node.type.sized(sizes), node.dtype)
         places = {x: Place(y.block, 0, room(y.shape, y.dtype)) for x, y in values.items()}
@@ -154,10 +152,10 @@ class GpuRunner(Runner):
         return places, values
 
     def _shaders_for(self, index: DType) -> list[Shader]:
-        if index.itemsize == 8 and not self._target.addresses_bytes:
+        if index.itemsize == 8 and not self.target.addresses_bytes:
             raise DeviceError(f"{self._gpu.name} cannot count to 2**31; use smaller tensors")
         if index not in self._shaders:
-            self._shaders[index] = self._compilation.shaders(index)
+            self._shaders[index] = self.compilation.shaders(index)
         return self._shaders[index]
 
     def _dispatches(
@@ -178,27 +176,56 @@ class GpuRunner(Runner):
         ]
 
     def report(self, sizes: Sizes) -> Report:
-        compilation, layout = self._compilation, self._layout(sizes)[1]
+        compilation, layout = self.compilation, self._layout(sizes)[1]
         pairs = zip(compilation.launches, self._shaders_for(layout.index_dtype), strict=True)
         kernels = [
             describe_launch(x, self._gpu.source(y), compilation.checks, sizes) for x, y in pairs
         ]
         held = (layout.memory.held(role, sizes) for role in ("scratch", "workspace"))
-        return Report(tuple(kernels), *held, choices=describe_choices(compilation.chooser))
+        usual = model(self.target) if self._given and self._given.searched else None
+        return Report(tuple(kernels), *held, choices=describe_choices(compilation.chooser, usual))
+
+    def parts(self, sizes: Sizes, prefix: str) -> Parts:
+        compilation, shaders = (
+            self.compilation,
+            self._shaders_for(self._layout(sizes)[1].index_dtype),
+        )
+        results = {buffer for stage in compilation.lowered.stages for buffer in stage.written}
+        launches = [Traffic(list(x.buffers), x.written) for x in shaders]
+        return parts_of_launches(launches, results, compilation.chooser, prefix)
+
+    def held(self, sizes: Sizes) -> int:
+        """The bytes that a call takes, besides its arguments and results."""
+        return sum(int(slot.bytes) for slot in self._layout(sizes)[1].memory.slots)
 
     def profile(self, arrays: Sequence[Any], sizes: Sizes) -> list[float]:
-        gpu, seconds = self._gpu, []
+        with self._gpu.turn():
+            return self.timed(on_device(self._gpu, arrays, self._donated), sizes, True)[1]
+
+    def timed(
+        self, arrays: Sequence[Any], sizes: Sizes, with_clocks: bool
+    ) -> tuple[float, list[float]]:
+        """The seconds of a call's launches together, and of each. `arrays` are `on_device`."""
+        gpu = self._gpu
         with gpu.turn():
-            arrays = [
-                x
-                if type(x) is DeviceArray and n not in self._donated
-                else DeviceArray.holding(gpu, x)
-                for n, x in enumerate(arrays)
-            ]
-            layout = self._layout(sizes)[1]
+            key, layout = self._layout(sizes)
             places, _owners = self._bind(arrays, sizes, layout)
-            for dispatch in self._dispatches(layout, places, sizes):
-                recording = gpu.record([dispatch] if dispatch.groups else [])
-                seconds.append(gpu.seconds(recording))
-                recording.close()
-        return seconds
+
+            def record() -> list[Recording]:
+                every = self._dispatches(layout, places, sizes)
+                parts = [every, *([x] for x in every if with_clocks)]
+                return [gpu.record([x for x in part if x.groups]) for part in parts]
+
+            recordings = gpu.recorded((self._name, with_clocks, key, *places.values()), record)
+            whole, *clocks = map(gpu.seconds, recordings)
+        return whole, clocks
+
+
+def on_device(gpu: Gpu, arrays: Sequence[Any], copied: Collection[int]) -> list[Any]:
+    """`arrays` in the GPU's memory. Those at the positions `copied` may then be overwritten."""
+    return [
+        x
+        if type(x) is DeviceArray and x.gpu is gpu and n not in copied
+        else DeviceArray.holding(gpu, x)
+        for n, x in enumerate(arrays)
+    ]

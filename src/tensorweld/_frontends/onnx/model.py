@@ -204,13 +204,16 @@ def load(
     fast_math: bool = False,
     tune: bool | float = False,
     precision: str = "float32",
+    deterministic: bool = False,
 ) -> Model:
     """Read a model, or raise `ModelError` with all that is not supported.
 
     The options are `jit`'s, and hold for `run`.
     """
-    check_flags("load", fast_math=fast_math)
-    options = Options(device, threads, (), fast_math, tune, precision=precision)
+    check_flags("load", fast_math=fast_math, deterministic=deterministic)
+    options = Options(
+        device, threads, (), fast_math, tune, precision=precision, deterministic=deterministic
+    )
     try:
         return Model(Source(model), options)
     except ModelError as error:

@@ -18,7 +18,7 @@ from tensorweld._frontends.torch import bags
 from tensorweld._frontends.torch.decompositions import decompositions
 from tensorweld._frontends.torch.splitting import split
 
-_OPTIONS = ("strict", "threads", "device", "fast_math", "tune", "precision")
+_OPTIONS = ("strict", "threads", "device", "fast_math", "tune", "precision", "deterministic")
 _MODES = {"max-autotune": True, "max-autotune-no-cudagraphs": True, "reduce-overhead": False}
 
 
@@ -30,7 +30,8 @@ class Compiler:
             raise tw.InputError(f"tensorweld has no option {stray[0]!r}, but {', '.join(_OPTIONS)}")
         given = {"threads": torch.get_num_threads(), **options}
         self._strict = given.pop("strict", False)
-        check_flags("options", strict=self._strict, fast_math=given.get("fast_math"))
+        flags = {name: given.get(name) for name in ("fast_math", "deterministic")}
+        check_flags("options", strict=self._strict, **flags)
         self._options = Options(**given)
         self._named: set[str] = set()
 

@@ -14,15 +14,16 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from tensorweld._core.caching import cached_property
+from tensorweld._core.errors import DTypeError
 from tensorweld._core.progress import working
-from tensorweld._schedule.choices import Choice, Choices, Recompute, Rows, Sharing, Tiles
-from tensorweld._schedule.chooser import Chooser
-from tensorweld._schedule.policy.neighbours import neighbours
-from tensorweld._schedule.steps import Step, kernels_of, regions_of
-from tensorweld._schedule.target import CpuTarget
+from tensorweld._schedule.choices import Choice, Choices
+from tensorweld._schedule.chooser import Question
+from tensorweld._schedule.policy import gpu_neighbours, neighbours
+from tensorweld._schedule.policy.parts import Parts
+from tensorweld._schedule.target import CpuTarget, GpuTarget
 
 _BUSY_SHARE = 0.01  # of a call's time; less could gain nothing that can be measured
 _PART_GAIN, _WHOLE_GAIN = 0.97, 0.98  # a ratio of times above these is noise
@@ -38,32 +39,24 @@ _MEMORY = (1.5, 4 << 20)  # times the model's bytes, and so many more, that a sc
 # those makes other kernels, and so comes before the kernels are searched.
 _GROUPS_UNTIL, _TILES_UNTIL = 0.2, 0.4
 _WHOLE = ""  # stands for a call's time among the times of its parts
+_SPENT = " "  # and for the time that measuring it takes, which on a GPU is far longer
 
+Target: TypeAlias = CpuTarget | GpuTarget
 Timer: TypeAlias = Callable[[], tuple[float, list[float]]]  # a call's seconds, and its clocks'
 Changes: TypeAlias = dict[str, tuple[str, Choice]]  # for the part that it should speed up
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    chooser: Chooser
-    steps: Sequence[Step]
+    choices: Choices
+    questions: Mapping[str, Question[Any]]
+    parts: Parts
     bytes: int
     compile: Callable[[bool], Timer]  # with clocks or without
 
     @cached_property
     def timer(self) -> Timer:
         return self.compile(True)
-
-    @cached_property
-    def parts(self) -> list[str]:
-        """What each clock counts for: the first site of a kernel, or that of a region's tiles."""
-        kernels = [kernel.sites[0] for kernel in kernels_of(self.steps)]
-        return kernels + [
-            region.sites[-1] if region.sites else "-" for region in regions_of(self.steps)
-        ]
-
-    def sites(self, *kinds: type[Choice]) -> list[str]:
-        return [site for site, x in self.chooser.questions.items() if x.kind in kinds]
 
 
 class _Verdict(NamedTuple):
@@ -77,20 +70,18 @@ class _Verdict(NamedTuple):
         return len(ratios) >= _TURNS[0] and ahead and statistics.median(ratios) < gain
 
 
-def search(
-    build: Callable[[Choices | None], Candidate], target: CpuTarget, seconds: float
-) -> Choices:
+def search(build: Callable[[Choices | None], Candidate], target: Target, seconds: float) -> Choices:
     """The fastest choices that were found. The model's are run however short the time."""
     with working("searching for a faster schedule") as work:
         found = _Search(build, target, seconds)
         for number, _ in enumerate(found.trials(), 1):
             work.detail = f"{number} tried"
-        return replace(found.confirmed().chooser.choices, searched=True)
+        return replace(found.confirmed().choices, searched=True)
 
 
 class _Search:
     def __init__(
-        self, build: Callable[[Choices | None], Candidate], target: CpuTarget, seconds: float
+        self, build: Callable[[Choices | None], Candidate], target: Target, seconds: float
     ) -> None:
         self.build, self.target, self.budget = build, target, seconds
         self.start = time.perf_counter()
@@ -102,7 +93,7 @@ class _Search:
 
     def has_time(self, share: float) -> bool:
         """For one more trial and its winners' compilation, and then for the last comparison."""
-        fewest, spent = 2 * (_TURNS[0] + 1) * self.seconds[_WHOLE], time.perf_counter() - self.start
+        fewest, spent = 2 * (_TURNS[0] + 1) * self.seconds[_SPENT], time.perf_counter() - self.start
         turns = sum(max(fewest, part * self.budget) for part in (_TRIAL_SHARE, _LAST_SHARE))
         return spent < share * self.budget and spent + turns + 4 * self.compiling < self.budget
 
@@ -115,7 +106,8 @@ class _Search:
         for share, propose in plans:
             while self.has_time(share) and (changes := propose()):
                 self.tried.update(changes.values())
-                with contextlib.suppress(MemoryError):  # the machine has less than it may take
+                # The machine has less memory than it may take, or lacks the atomics that it needs.
+                with contextlib.suppress(MemoryError, DTypeError):
                     self._try(changes)
                 yield
 
@@ -132,37 +124,30 @@ class _Search:
         found = (part for part in dict.fromkeys(parts) if self.seconds.get(part, 0) > least)
         return sorted(found, key=lambda part: -self.seconds[part])
 
+    def _neighbours(self, site: str) -> Iterator[Choice]:
+        question, choice = self.best.questions[site], self.best.choices.by_site[site]
+        if isinstance(self.target, GpuTarget):
+            return gpu_neighbours.neighbours(question, choice, self.target)
+        return neighbours.neighbours(question, choice, self.target)
+
     def _untried(self, sites: Sequence[str]) -> tuple[str, Choice] | None:
         """The sites take turns, each with its most promising neighbour first."""
-        chooser = self.best.chooser
-        made = chooser.choices.by_site
-        near = (
-            zip(itertools.repeat(x), neighbours(chooser.questions[x], made[x], self.target))
-            for x in dict.fromkeys(sites)
-        )
+        near = (zip(itertools.repeat(x), self._neighbours(x)) for x in dict.fromkeys(sites))
         mixed = itertools.chain.from_iterable(itertools.zip_longest(*near))
         return next((change for change in mixed if change and change not in self.tried), None)
 
     def _group_changes(self) -> Changes:
-        best = self.best
-        by_part = {
-            region.sites[-1]: region.sites for region in regions_of(best.steps) if region.sites
-        }
-        busy = [site for part in self._busy(list(by_part)) for site in by_part[part]]
-        wanted = set(best.sites(Sharing, Rows))
-        change = self._untried(
-            [*(x for x in reversed(busy) if x in wanted), *best.sites(Recompute)]
-        )
+        groups, others = self.best.parts.groups, self.best.parts.others
+        busy = [site for part in self._busy(list(groups)) for site in groups[part]]
+        change = self._untried([*reversed(busy), *others])
         return {_WHOLE: change} if change else {}
 
     def _tile_changes(self) -> Changes:
-        found = {site: self._untried([site]) for site in self._busy(self.best.sites(Tiles))}
+        found = {site: self._untried([site]) for site in self._busy(self.best.parts.tiles)}
         return {site: change for site, change in found.items() if change}
 
     def _kernel_changes(self) -> Changes:
-        sites: dict[str, list[str]] = defaultdict(list)
-        for kernel in reversed(list(kernels_of(self.best.steps))):  # each before its preparations
-            sites[kernel.sites[0]] += kernel.sites
+        sites = self.best.parts.kernels
         changes: Changes = {}
         for part in self._busy(list(sites)):
             taken = {site for site, _ in changes.values()}
@@ -172,18 +157,20 @@ class _Search:
 
     def _changed(self, changes: Mapping[str, tuple[str, Choice]]) -> Candidate:
         # What is being replaced has been timed too.
-        self.tried.update(
-            (site, self.best.chooser.choices.by_site[site]) for site, _ in changes.values()
-        )
-        return self.build(self.best.chooser.choices.changed(dict(changes.values())))
+        self.tried.update((site, self.best.choices.by_site[site]) for site, _ in changes.values())
+        return self.build(self.best.choices.changed(dict(changes.values())))
 
     def _try(self, changes: Changes) -> None:
         challenger, (factor, more) = self._changed(changes), _MEMORY
         if challenger.bytes > factor * self.model.bytes + more:
             return
-        verdict = self._compare([(x, x.timer) for x in (self.best, challenger)], list(changes))
+        # Where work has moved from one part to another, only the whole can tell what was gained.
+        moved = challenger.parts.outline != self.best.parts.outline
+        judges = {part: _WHOLE if moved else part for part in changes}
+        pair = [(x, x.timer) for x in (self.best, challenger)]
+        verdict = self._compare(pair, list(dict.fromkeys(judges.values())))
         self.seconds = verdict.seconds
-        winners = {part: change for part, change in changes.items() if verdict.gains(part)}
+        winners = {part: change for part, change in changes.items() if verdict.gains(judges[part])}
         if winners:
             self.best = challenger if winners == changes else self._changed(winners)
             self.seconds = _times(self.best, self.best.timer, 1)
@@ -195,7 +182,7 @@ class _Search:
         share: float = _TRIAL_SHARE,
     ) -> _Verdict:
         """The second against the first."""
-        whole, (fewest, most) = self.seconds[_WHOLE], _TURNS
+        whole, (fewest, most) = self.seconds[_SPENT], _TURNS
         calls = max(1, round(_TURN_SECONDS / whole))
         turns = round(share * self.budget / (2 * calls * whole))
         pair[1][1]()
@@ -214,8 +201,10 @@ class _Search:
 
 def _times(candidate: Candidate, timer: Timer, calls: int) -> dict[str, float]:
     """The seconds of the whole and of each part, in the median one of so many calls."""
+    start = time.perf_counter()
     whole, clocks = sorted(timer() for _ in range(calls))[calls // 2]
-    found: dict[str, float] = defaultdict(float, {_WHOLE: whole})
-    for part, seconds in zip(candidate.parts, clocks, strict=False):
+    spent = max((time.perf_counter() - start) / calls, whole)
+    found: dict[str, float] = defaultdict(float, {_WHOLE: whole, _SPENT: spent})
+    for part, seconds in zip(candidate.parts.clocks, clocks, strict=False):
         found[part] += seconds
     return found

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorweld._files import PathLike, atomic_path
+from tensorweld._flags import check_flag_fields
 
 from .._data.records import Array
 from .._errors import ChessError, DataError
@@ -23,7 +24,16 @@ from .tensor_file import Progress, StoredTensor, stored_tensors, write_tensors
 VERSION = 2  # 1 had no stages, no average and no choices
 INDEX, TENSORS, EXPORT = "checkpoint.json", "tensors.safetensors", "quantised.bin"
 CHOICES = "choices.json"
-_FACTS = ("optimiser_steps", "steps", "loss_sum", "log", "settings", "position", "stage_positions")
+_FACTS = (
+    "optimiser_steps",
+    "steps",
+    "loss_sum",
+    "log",
+    "settings",
+    "position",
+    "stage_positions",
+    "deterministic",
+)
 _AVERAGE = "averaged weights"  # not a likely name for an optimiser's slot
 
 
@@ -60,6 +70,11 @@ class Checkpoint:
     """The averaged weights, once averaging has begun. The export is then made of these."""
     choices: str | None = None
     """The schedule of the step, as `Trainer.get_choices` gives it."""
+    deterministic: bool = False
+    """Whether the run asked for that. It goes on so when it is resumed, unless told otherwise."""
+
+    def __post_init__(self) -> None:
+        check_flag_fields(self)
 
     def optimiser_state(self) -> OptimiserState:
         """The weights and moments, ready for `save_optimiser_state` to write for bullet."""

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import tensorweld as tw
+from tensorweld._flags import check_flags
 
 from .._data.positions import Positions
 from .._data.records import Array
@@ -38,6 +39,8 @@ class _FreezingBuilder(tw.GraphBuilder):
 class Model:
     """A network compiled with a recipe's loss and optimiser, for a training loop of your own.
 
+    `device`, `threads` and `deterministic` are as for `GraphBuilder.build`.
+
     Attributes:
         graph: has the output `"output"`.
         trainer: steps it, on the batches that `batch` makes.
@@ -52,7 +55,9 @@ class Model:
         device: str = "cpu",
         threads: int | None = None,
         comm: Any = None,
+        deterministic: bool = False,
     ) -> None:
+        check_flags("Model", deterministic=deterministic)
         recipe = recipe or Recipe()
         b = _FreezingBuilder(recipe.seed, recipe.freeze)
         self.board = board = Board(b)
@@ -62,7 +67,12 @@ class Model:
         self._has_objective = recipe.objective is not None
         loss = loss_of(recipe, board, output, target, schedules)
         self.graph = b.build(
-            loss, {"output": output}, device=device, threads=threads, precision=recipe.precision
+            loss,
+            {"output": output},
+            device=device,
+            threads=threads,
+            precision=recipe.precision,
+            deterministic=deterministic,
         )
         _check_freezing(recipe.freeze, list(self.graph.weight_shapes), b.frozen)
         settings = dict(recipe.optimiser.per_tensor)

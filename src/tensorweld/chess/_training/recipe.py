@@ -124,7 +124,7 @@ class Recipe:
     precision: str = "float32"
     """With "mixed", a step reads tables, activations and their gradients in 16 bits."""
     tune: bool | float = False
-    """Search for a faster schedule of the step on the CPU, for so many seconds; True is 30."""
+    """Search for a faster schedule of the step, for so many seconds; True is 30."""
     after_superbatch: Callable[[Any], object] | None = None
     """Called with a `Superbatch` before any checkpoint of it is saved. It may set weights."""
     after_save: Callable[[Path], object] | None = None

@@ -67,6 +67,7 @@ def train(
     threads: int | None = None,
     quiet: bool = False,
     comm: Any = None,
+    deterministic: bool | None = None,
 ) -> TrainingResult:
     """Train `network`, and write checkpoints to `out/<name>-<superbatch>`, with a log and a plot.
 
@@ -83,14 +84,17 @@ def train(
         bullet_state: put bullet's `optimiser_state` in each checkpoint as well.
         quiet: print nothing.
         comm: an mpi4py communicator whose ranks share each batch. Rank 0 prints and saves.
+        deterministic: on a GPU, add in a fixed order, so that every run gives the same bits and
+            resuming is exact. By default it is off, or as the run that is resumed had it.
     """
     check_flags("train", resume=resume, overwrite=overwrite, bullet_state=bullet_state, quiet=quiet)
+    check_flags("train", deterministic=deterministic)
     if resume and overwrite:
         raise ChessError("resume and overwrite contradict each other; choose one")
     recipe = recipe or Recipe()
     folder = RunFolder(Path(out), network.name, recipe.keep_last, bullet_state)
     build = partial(Model, network, device=device, threads=threads, comm=comm)
-    run = _Run(network, recipe, Timetable(recipe, data), build, folder, quiet)
+    run = _Run(network, recipe, Timetable(recipe, data), build, folder, quiet, deterministic)
     ranks, folder.description = run.ranks, _description(network, recipe)
     if validation is not None:
         run.hold_out(dataset_of(validation, recipe))
@@ -129,12 +133,13 @@ class _Run:
         network: Network,
         recipe: Recipe,
         timetable: Timetable,
-        build: Callable[[Recipe], Model],
+        build: Callable[..., Model],
         folder: RunFolder,
         quiet: bool,
+        deterministic: bool | None,
     ) -> None:
         self.network, self.recipe, self.timetable = network, recipe, timetable
-        self.build, self.folder = build, folder
+        self.build, self.folder, self.deterministic = build, folder, deterministic
         self.cautions: list[Callable[[], None]] = []
         for stage in reversed(timetable.stages):  # a mistake in any of them should show now
             with timetable.naming_stage(stage.number):
@@ -164,7 +169,8 @@ class _Run:
         """Make a new model. The old one goes first, so that the two never share the memory."""
         if vars(self).pop("model", None):
             gc.collect()
-        self.stage, self.model = stage, self.build(stage.recipe)
+        self.stage = stage
+        self.model = self.build(stage.recipe, deterministic=bool(self.deterministic))
 
     def hold_out(self, data: Dataset) -> None:
         size, stages = self.recipe.validation_size, self.timetable.stages
@@ -203,7 +209,9 @@ class _Run:
         for stage, position in zip(stages, self.positions, strict=False):
             with self.timetable.naming_stage(stage.number):
                 stage.stream(position).close()  # which refuses other data or filters
-        if len(self.positions) > 1:
+        if inherits := self.deterministic is None and facts.deterministic:
+            self.deterministic = True
+        if inherits or len(self.positions) > 1:
             self._enter(stages[len(self.positions) - 1])
         self._load(stored, with_state=True)
         self.average.weights = self.ranks.on_first(read_all, stored.average)
@@ -261,8 +269,8 @@ class _Run:
             give()
         if (first := self.recipe.average_from or 0) > self.timetable.last:
             _warn(f"average_from is {first}, after the last superbatch, so nothing is averaged")
-        if self.recipe.tune and (device := self.model.graph.device) != "cpu":
-            _warn(f"tune searches schedules for the CPU alone, so it has no effect on {device}")
+        if self.recipe.tune and self.model.graph.device == "reference":
+            _warn("tune has no effect on reference, which has no schedule")
 
     def _train(self, stream: Stream) -> None:
         """The rest of this stage."""
@@ -399,7 +407,8 @@ class _Run:
                 _warn(f"{error}; {path} has the float weights, but no quantised.bin")
             facts = trainer.steps, self.steps, self.loss_sum, self.log, self.settings
             rest = stream.position, self.positions, average, trainer.get_choices()
-            self.folder.save(place, Checkpoint(weights, state, *facts, *rest), export, progress)
+            whole = Checkpoint(weights, state, *facts, *rest, bool(self.deterministic))
+            self.folder.save(place, whole, export, progress)
         return path
 
     def _diverged(self, symptom: str) -> DivergedError:

@@ -27,10 +27,10 @@ def settle_choices(
     applied = recorded is not None and (mid_stage or searched) and _taken(trainer, recorded)
     if mid_stage and recorded is not None and not applied:
         say(
-            "the checkpoint's schedule choices no longer apply (other threads, processor or "
-            "version), so the run goes on with fresh ones, and may round differently"
+            "the checkpoint's schedule choices no longer apply (other threads, device, version "
+            "or --deterministic), so the run goes on with fresh ones, and may round differently"
         )
-    if tune and trainer.graph.device == "cpu" and not (searched and applied):
+    if tune and trainer.graph.device != "reference" and not (searched and applied):
         why = "the run's schedule choices were not searched; " if mid_stage and not searched else ""
         say(f"{why}searching for a faster schedule of the step")
         trainer.tune(batch(), tune)
