@@ -7,7 +7,16 @@ from typing import Annotated
 
 from typer import Argument, Context, Exit, Option
 
-from .quantised import NET_HELP, Activation, Data, Definition, Hidden, Scale, described_network
+from .quantised import (
+    NET_HELP,
+    Activation,
+    Data,
+    Definition,
+    Device,
+    Hidden,
+    Scale,
+    described_network,
+)
 
 Text = str | None
 
@@ -31,6 +40,7 @@ def check(
     hidden: Hidden = None,
     activation: Activation = None,
     scale: Scale = None,
+    device: Device = "cpu",
 ) -> None:
     """Report what quantisation does to a network, and compare it with a real engine."""
     from tensorweld import chess

@@ -11,7 +11,7 @@ from typer import Argument, Context, Option
 
 from .filtering import Preset, filters
 from .progress import progress_bar
-from .quantised import NET_HELP, Activation, Buckets, Hidden, Qa, Qb, Scale, open_network
+from .quantised import NET_HELP, Activation, Buckets, Device, Hidden, Qa, Qb, Scale, open_network
 from .signals import exit_on_termination
 
 if TYPE_CHECKING:
@@ -81,6 +81,7 @@ def rescore(
     filter_preset: Preset = None,
     skip_bad: SkipBad = False,
     overwrite: Overwrite = False,
+    device: Device = "cpu",
 ) -> None:
     """Convert, with a network's evaluations in place of the scores."""
     from tensorweld import chess

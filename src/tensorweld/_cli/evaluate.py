@@ -14,6 +14,7 @@ from .quantised import (
     Activation,
     Buckets,
     Definition,
+    Device,
     Hidden,
     Qa,
     Qb,
@@ -42,6 +43,7 @@ def evaluate(
     trace: Annotated[
         bool, Option("--trace", help="Print the active inputs and every step's values too.")
     ] = False,
+    device: Device = "cpu",
 ) -> None:
     """Print an engine's integer evaluation, in centipawns for the side to move."""
     network, notes = (None, "") if trace else open_network(net, context)

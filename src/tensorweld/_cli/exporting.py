@@ -7,7 +7,16 @@ from typing import Annotated
 
 from typer import Argument, Context, Option
 
-from .quantised import NET_HELP, Activation, Data, Definition, Hidden, Scale, described_network
+from .quantised import (
+    NET_HELP,
+    Activation,
+    Data,
+    Definition,
+    Device,
+    Hidden,
+    Scale,
+    described_network,
+)
 
 _SORTING_POSITIONS = 8192
 
@@ -30,6 +39,7 @@ def export(
     activation: Activation = None,
     scale: Scale = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace files that exist.")] = False,
+    device: Device = "cpu",
 ) -> None:
     """Write a network for an engine, with its description and, if asked, its reference C."""
     from tensorweld import chess

@@ -16,6 +16,7 @@ Definition = Annotated[
     str | None, Option("--net", help="Its definition: a standard network, or file.py:name.")
 ]
 Data = Annotated[list[Path] | None, Option(help="Files of positions [the bundled games].")]
+Device = Annotated[str, Option(help="Where to evaluate.")]
 Activation = Annotated[str | None, Option(help="screlu or crelu [its checkpoint's, or screlu].")]
 Hidden = Annotated[
     int | None, Option(help="Hidden size [its checkpoint's, or from the file's length].")
@@ -54,18 +55,25 @@ def described_network(net: Path, command: Context, anew: bool = False) -> Intege
     for name in () if network else _FLAGS:
         if command.params.get(name) is not None:
             raise chess.ChessError(f"--{name} is a setting of the definition that --net names")
-    found = try_loading(net, network, scale, anew=anew)
+    found = try_loading(net, network, scale, anew=anew, device=command.params["device"])
     return found or chess.load_network(net)  # which says what is missing
 
 
 def open_network(net: Path, command: Context) -> tuple[IntegerNetwork | QuantisedNetwork, str]:
     """The network, and lines on what had to be assumed where nothing describes it."""
+    from tensorweld.chess import ChessError
     from tensorweld.chess._engines.loading import try_loading
 
     if command.params.get("definition"):
         return described_network(net, command), ""
     by_flags = any(command.params[name] is not None for name in _FLAGS)
-    found = None if by_flags else try_loading(net, None, None)
+    device = command.params["device"]
+    found = None if by_flags else try_loading(net, None, None, device=device)
+    if not found and device != "cpu":
+        raise ChessError(
+            f"only a network whose steps are known can be evaluated on {device}; "
+            "give its definition, as --net"
+        )
     return (found, "") if found else _by_length(net, command)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial, reduce
 
 import numpy as np
@@ -24,15 +24,25 @@ class Evaluator:
     """With `exact`, the same steps in float64, where nothing is rounded and nothing wraps."""
 
     def __init__(
-        self, description: Description, inputs: Inputs, threads: int | None, exact: bool = False
+        self,
+        description: Description,
+        inputs: Inputs,
+        threads: int | None,
+        exact: bool = False,
+        device: str = "cpu",
     ) -> None:
         self.description, self._board, self._exact = description, inputs.board, exact
-        self._inputs = inputs.builder.build(outputs=inputs.tensors, threads=threads)
+        self._device = device
+        # Features may be made of bitboards, and come out the same anywhere.
+        place = device if "uint64" in _dtypes_of(device) else "cpu"
+        self._inputs = inputs.builder.build(outputs=inputs.tensors, device=place, threads=threads)
         self._run = tw.jit(
             partial(_computed, description.steps, exact),
             static_argnums=0,
             dynamic_axes={1: {0: "batch"}},
+            device=device,
             threads=threads,
+            deterministic=True,
         )
 
     def prepared(self, tensors: Arrays) -> dict[str, tw.Tensor]:
@@ -40,7 +50,8 @@ class Evaluator:
         sums = (step for step in self.description.steps if step.op == "accumulate")
         types = {name: NUMBERS[x.type] for x in sums if x.type != "f64" for name in x.tensors}
         types = {} if self._exact else types
-        return {n: tw.asarray(np.asarray(x, types.get(n), order="C")) for n, x in tensors.items()}
+        arrays = {n: np.asarray(x, types.get(n), order="C") for n, x in tensors.items()}
+        return {name: tw.asarray(x, device=self._device) for name, x in arrays.items()}
 
     def inputs(self, records: Array, first: int = 0) -> dict[str, Array]:
         batch = self._board.inputs(records)
@@ -60,6 +71,22 @@ class Evaluator:
         for start in range(0, len(records), size):
             inputs = self.inputs(records[start : start + size], start)
             yield inputs | self.steps(inputs, tensors, names)
+
+
+def check_device(description: Description, device: str) -> None:
+    """Refuse a device on which the steps would not give an engine's numbers."""
+    present = _dtypes_of(device)
+    for step in description.steps:
+        for name in (np.dtype(NUMBERS[step.type]).name, *["int64"] * (step.bits == 64)):
+            if name not in present:
+                raise tw.DeviceError(
+                    f"step {step.name} of {description.name} computes in {name}, which {device} "
+                    "lacks; evaluate it on the CPU"
+                )
+
+
+def _dtypes_of(device: str) -> Collection[str]:
+    return tw.__array_namespace_info__().dtypes(device=device).keys()
 
 
 def _computed(

@@ -29,7 +29,7 @@ from .._networks.active import sound_records
 from .._networks.network import Network
 from .._training.checkpoints import EXPORT
 from . import c_source, neurons
-from .evaluator import Evaluator
+from .evaluator import Evaluator, check_device
 from .presets import from_checkpoint
 
 Positions = str | Sequence[str] | Array
@@ -45,8 +45,9 @@ class IntegerNetwork:
         network: its definition, if that was given or is known from the file.
     """
 
-    def __init__(self, found: Opened, threads: int | None = None) -> None:
-        self._opened, self._threads = found, threads
+    def __init__(self, found: Opened, threads: int | None = None, *, device: str = "cpu") -> None:
+        check_device(found.description, device)
+        self._opened, self._threads, self._device = found, threads, device
         self._description, self.network = found.description, found.network
 
     @property
@@ -83,7 +84,9 @@ class IntegerNetwork:
         found = neurons.sorted_plain(
             self._opened, self._evaluator, self._tensors, sound_records(positions)
         )
-        return IntegerNetwork(replace(self._opened, plain=found), self._threads)
+        return IntegerNetwork(
+            replace(self._opened, plain=found), self._threads, device=self._device
+        )
 
     def stored_as(
         self, *, padding: bool | None = None, compress: Sequence[str] | None = None
@@ -108,7 +111,7 @@ class IntegerNetwork:
             description = msgspec.structs.replace(description, compressed=tuple(runs))
         size = len(joined_file(self._opened.plain, description.compressed)) if padded else 0
         changed = replace(self._opened, description=description, padding=export.padding(size))
-        return IntegerNetwork(changed, self._threads)
+        return IntegerNetwork(changed, self._threads, device=self._device)
 
     def save(self, path: PathLike) -> None:
         """Write the file, and its description beside it."""
@@ -141,7 +144,7 @@ class IntegerNetwork:
 
     @cached_property
     def _evaluator(self) -> Evaluator:
-        return Evaluator(self._description, self._inputs(), self._threads)
+        return Evaluator(self._description, self._inputs(), self._threads, device=self._device)
 
     @cached_property
     def _tensors(self) -> dict[str, tw.Tensor]:
@@ -157,6 +160,7 @@ def load_network(
     *,
     scale: float | None = None,
     threads: int | None = None,
+    device: str = "cpu",
 ) -> IntegerNetwork:
     """Open an export, or the checkpoint folder that holds one. Nothing about it is guessed.
 
@@ -166,8 +170,9 @@ def load_network(
     Args:
         scale: with a `network`, the evaluation for an output of 1. By default it is that of the
             checkpoint or of the description, or else 400.
+        device: where it evaluates. A GPU gives the CPU's integers.
     """
-    if (found := try_loading(Path(path), network, scale, threads)) is None:
+    if (found := try_loading(Path(path), network, scale, threads, device=device)) is None:
         raise DataError(
             path,
             f"expected a description beside it, {beside(Path(path)).name}, or the header of "
@@ -182,6 +187,7 @@ def try_loading(
     scale: float | None,
     threads: int | None = None,
     anew: bool = False,
+    device: str = "cpu",
 ) -> IntegerNetwork | None:
     if not isinstance(network, Network | None):
         raise ChessError(f"expected a chess.Network, such as standard_network's, not {network!r}")
@@ -191,10 +197,12 @@ def try_loading(
     found = from_checkpoint(file, network, scale, anew) or opened(file, network, scale)
     if found is None:
         return None
-    loaded = IntegerNetwork(found, threads)
+    loaded = IntegerNetwork(found, threads, device=device)
     if not (found.network or found.description.obstacle):
         try:
             loaded._check_steps()
+        except tw.DeviceError:
+            raise
         except _MALFORMED as error:
             cause = f"its steps do not fit together: {type(error).__name__}: {error}"
             raise DataError(beside(file), cause) from None

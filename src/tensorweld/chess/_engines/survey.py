@@ -50,6 +50,7 @@ def survey(network: IntegerNetwork, records: Array, floats: Mapping[str, Array] 
     description, steps = network._description, network._steps
     sums = [x for x in steps if x.type != "f64" and (x.op in _GROWING or x.times > 1)]
     clamps, last = [x for x in steps if x.op == "clamp"], steps[-1].name
+    # On the CPU, since many a GPU has no float64.
     exact = Evaluator(description, network._inputs(), network._threads, exact=True)
     # A rescaling is watched at its product, and so through its input.
     watched = {x.name: (x.inputs[0], x.times) if x.op == "rescale" else (x.name, 1) for x in sums}
