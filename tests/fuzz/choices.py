@@ -167,6 +167,25 @@ class Drawer:
                     break
         return c.Packs(tuple(found))
 
+    def transposes(self, question):
+        chosen = self.subset(question.options)
+        return c.Transposes(tuple((n, self.order(len(question.options[n]))[0]) for n in chosen))
+
+    def ends(self, question):
+        return c.Ends(self.subset(range(len(question.options))))
+
+    def link(self, question):
+        return c.Link(self.some(0, 1, 1, 1, 1, 1, 2, chance=0.95))
+
+    def waiting(self, question):
+        return c.Waiting(self.maybe())
+
+    def holding(self, question):
+        return c.Holding(self.some(1, 2, 3, 8, 50), self.subset(range(len(question.options)), 0.8))
+
+    def bundles(self, question):
+        return c.Bundles(self.some(1, 2, 64, 64, chance=0.9), self.some(0, 1, 100))
+
     def buckets(self, question):
         return c.Buckets(int(question.pick.size) <= 6 and self.maybe())
 
@@ -178,7 +197,10 @@ class Drawer:
         if question.sides and self.maybe():
             tile = self.some(16, 32, 64), self.some(16, 32, 48), self.some(16, 8)
             return c.Workgroups(tile=tile, tensor_cores=self.maybe(0.3))
+        unrolled = self.some(1, 2, 3, 4, chance=0.5) if question.stage.reductions else 1
         if question.stage.reductions and (question.is_too_long or self.maybe()):
-            return c.Workgroups(self.some(256, 2, 8, 32))
+            return c.Workgroups(self.some(256, 2, 8, 32, 64), unrolled=unrolled)
         serial = self.some(None, *range(len(question.stage.axes)), chance=0.4)
-        return c.Workgroups(1, serial, self.some(1, 2, 3, chance=0.4))
+        copies = self.some(1, 2, 3, 4, 4, 8)
+        adjacent = copies > 1 and self.maybe(0.8)
+        return c.Workgroups(1, serial, copies, adjacent=adjacent, unrolled=unrolled)

@@ -16,6 +16,7 @@ from fuzz.moves import generate
 from fuzz.run import REFUSALS, fault_in_case, fault_in_seed
 from fuzz.slack import expectations, mismatches
 from tensorweld import _ops as ops
+from tensorweld._backends.cuda.device import target_of
 from tensorweld._backends.gpu.compile import Compilation as GpuCompilation
 from tensorweld._control.calls import Branch, Checkpoint, Loop
 from tensorweld._core import dtypes
@@ -26,7 +27,7 @@ from tensorweld._rewrite.patterns import of, value
 from tensorweld._rewrite.rule import rule, some
 from tensorweld._runtime.executable import Executable, Options
 from tensorweld._schedule import choices
-from tensorweld._schedule.target import GpuTarget
+from tensorweld._schedule.policy.gpu.model import _DECIDERS as GPU_DECIDERS
 from tensorweld._stages.nested import is_nested
 from tensorweld._stages.normalise import normalise
 
@@ -140,13 +141,13 @@ def test_random_schedules_reach_every_setting_of_every_kind_of_choice():
         x for x in vars(choices).values() if isinstance(x, type) and issubclass(x, choices.Part)
     ]
     missing = {(part.__name__, x.name) for part in parts for x in dataclasses.fields(part)}
-    cuda = GpuTarget("cuda", frozenset(), frozenset(), True, True, True, 400, tensor_cores=True)
+    cuda = dataclasses.replace(target_of("cuda", 90), tensor_cores=True)
     for seed in range(1500):
         case = generate(seed)
         with contextlib.suppress(*REFUSALS):
             whole = Executable(list(case.inputs), case.outputs, Options("cpu", case.threads))
             found = [drawn_choices(whole, seed)]
-            on_gpu = any(kind in ("Buckets", "Chunks", "Workgroups") for kind, _ in missing)
+            on_gpu = any(getattr(choices, kind) in GPU_DECIDERS for kind, _ in missing)
             if on_gpu and not is_nested(whole.program):
                 made = GpuCompilation(normalise(whole.program), cuda, policy=Drawer(seed))
                 found.append(made.chooser.choices)

@@ -21,7 +21,7 @@ def schedules(device, function, *arrays, **options):
     expected = tw.jit(function, device="reference")(*arrays)
     for found, value in zip(*map(tw.tree.leaves, (compiled(*arrays), expected)), strict=True):
         np.testing.assert_array_equal(np.asarray(found), np.asarray(value), strict=True)
-    return [kernel.schedule for kernel in compiled.plan(*arrays).kernels]
+    return [line for x in compiled.plan(*arrays).kernels for line in x.schedule.splitlines()]
 
 
 def test_a_product_is_one_tiled_kernel_with_its_epilogue(any_device):

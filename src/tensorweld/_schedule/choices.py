@@ -223,8 +223,52 @@ class Lines(Choice):
 
 
 @dataclass(frozen=True)
+class Transposes(Choice):
+    """Looked-up operands that a GPU copies first: a load, and its index that becomes contiguous."""
+
+    loads: tuple[tuple[int, int], ...] = ()
+
+
+@dataclass(frozen=True)
+class Ends(Choice):
+    """The loops over ids that stop at the last used slot, which a stage finds beforehand."""
+
+    loops: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Link(Choice):
+    """How many of a stage's first axes count its rows, if it may join a GPU's chain."""
+
+    axes: int = 0
+
+
+@dataclass(frozen=True)
+class Waiting(Choice):
+    """Whether a chain that the host waits for takes in stages that the host does not need."""
+
+    longer: bool = False
+
+
+@dataclass(frozen=True)
+class Holding(Choice):
+    """The rows of a chain's workgroup, and the buffers of which it keeps them in its own memory."""
+
+    rows: int = 1
+    buffers: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Bundles(Choice):
+    """How independent stages share a GPU's launches. Each is put off until it is needed."""
+
+    most: int = 1  # in a launch
+    reach: int = 0  # launches that a stage may be put off, if it keeps large buffers alive
+
+
+@dataclass(frozen=True)
 class Buckets(Choice):
-    """Whether a GPU turns a scatter into a masked sum for each row of the table."""
+    """Whether a GPU gives each row of a scatter's table threads that sum what belongs there."""
 
     summed: bool = False
 
@@ -245,6 +289,8 @@ class Workgroups(Choice):
     copies: int = 1  # columns for a thread
     tile: tuple[int, int, int] | None = None  # height, width and depth of a product's tile
     tensor_cores: bool = False
+    adjacent: bool = False  # a thread's columns lie together, and move as one vector
+    unrolled: int = 1  # neighbouring terms of a sum that a thread takes at a time
 
 
 KINDS = {kind.__name__: kind for kind in Choice.__subclasses__()}

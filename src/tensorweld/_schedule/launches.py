@@ -1,4 +1,4 @@
-"""What runs on a GPU: the launches below, in order."""
+"""What runs on a GPU: launches in order, each made of the parts below."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from tensorweld._core.index import Dim, Var, ceiling_divide, product
-from tensorweld._schedule.target import THREADS
+from tensorweld._core.index import Dim, Var, ceiling_divide, product, total
+from tensorweld._schedule.target import THREADS, GpuTarget
 from tensorweld._stages.expression import Buffer
 from tensorweld._stages.stage import Stage
 
@@ -24,6 +24,8 @@ class Grid:
     atomic: bool = False
     lanes: int = 1
     serial: tuple[Var, ...] = ()
+    unrolled: int = 1  # neighbouring terms of a sum that a thread takes at a time
+    columns: int = 1  # that the stage has been written out for
     terms: Dim = 0  # of a sum that is cut into chunks, through which an index then counts
 
     @property
@@ -35,7 +37,9 @@ class Grid:
         return ceiling_divide(count(self.parallel), THREADS // self.lanes)
 
     def __str__(self) -> str:
-        text = f"{self.lanes} threads share a sum" if self.lanes > 1 else "a thread an element"
+        text = f"{self.columns} elements a thread" if self.columns > 1 else "a thread an element"
+        text = f"{self.lanes} threads share a sum" if self.lanes > 1 else text
+        text += f", {self.unrolled} terms at a time" * (self.unrolled > 1)
         text += "".join(f", walks {axis}" for axis in self.serial)
         return text + ", atomics" * self.atomic
 
@@ -56,6 +60,7 @@ class Tiles:
     width: int
     depth: int
     tensor_cores: bool
+    halves: bool  # the factors are bfloat16, and a word holds two terms
     terms: Dim = 0
 
     @property
@@ -74,10 +79,55 @@ class Tiles:
 
     def __str__(self) -> str:
         text = f"tiles of {self.height}×{self.width}×{self.depth} in workgroup memory"
-        return text + ", tensor cores" * self.tensor_cores + ", atomics" * self.atomic
+        text += ", tensor cores" * self.tensor_cores + " in bfloat16" * self.halves
+        return text + ", atomics" * self.atomic
 
 
-Launch: TypeAlias = Grid | Tiles
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """Workgroup number `group` takes its `rows` through all the `links`, with barriers between.
+
+    It goes over each link in as many passes as that has workgroups. Buffers that are `per_thread`
+    are the workgroup's own memory.
+    """
+
+    links: tuple[Grid, ...]
+    group: Var
+    rows: int
+
+    @property
+    def groups(self) -> Dim:
+        return self.group.extent
+
+    def __str__(self) -> str:
+        title = f"a chain of {len(self.links)} over {self.rows} row{'s' * (self.rows > 1)}"
+        return "\n  ".join([title, *map(str, self.links)])
+
+
+Part: TypeAlias = Grid | Tiles | Chain
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """Its parts need nothing of each other, and each has a range of the workgroups."""
+
+    parts: tuple[Part, ...]
+
+    @property
+    def groups(self) -> Dim:
+        return total(part.groups for part in self.parts)
+
+    @property
+    def nests(self) -> list[Grid | Tiles]:
+        return [nest for part in self.parts for nest in nests_of(part)]
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return list(dict.fromkeys(x for nest in self.nests for x in buffers_of(nest.stage)))
+
+
+def nests_of(part: Part) -> tuple[Grid | Tiles, ...]:
+    return part.links if isinstance(part, Chain) else (part,)
 
 
 def count(axes: Iterable[Var]) -> Dim:
@@ -85,4 +135,9 @@ def count(axes: Iterable[Var]) -> Dim:
 
 
 def buffers_of(stage: Stage) -> list[Buffer]:
-    return [*stage.buffers, *stage.after]
+    """Those in the device's memory."""
+    return [x for x in (*stage.buffers, *stage.after) if not x.per_thread]
+
+
+def bindings(buffers: Iterable[Buffer], target: GpuTarget) -> int:
+    return sum(target.bindings(buffer.bytes) for buffer in set(buffers))

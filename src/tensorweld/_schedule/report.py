@@ -12,7 +12,7 @@ from tensorweld._graph import program
 from tensorweld._graph.node import Sizes
 from tensorweld._schedule.access import body_of, indices, range_of
 from tensorweld._schedule.chooser import Chooser, Policy
-from tensorweld._schedule.launches import Launch
+from tensorweld._schedule.launches import Chain, Launch, Part
 from tensorweld._schedule.steps import (
     Kernel,
     Listing,
@@ -22,9 +22,9 @@ from tensorweld._schedule.steps import (
     Step,
     regions_of,
 )
-from tensorweld._stages.expression import Apply, Buffer, walk
+from tensorweld._stages.expression import Apply, Buffer, Load, walk
 from tensorweld._stages.flow import PACKED, Choose, Repeat
-from tensorweld._stages.stage import Stage
+from tensorweld._stages.stage import Stage, Store
 from tensorweld._stages.text import formula
 
 _PREPARING = {"check ids", "list ids", "mark ids", "sort ids"}
@@ -34,8 +34,42 @@ _PREPARING |= {"clear", "elect", "merge", "pack", "verdict"}
 def describe_launch(
     launch: Launch, source: str, checks: Sequence[Buffer], sizes: Sizes
 ) -> program.Kernel:
-    text = f"{known(launch.groups, sizes):,} workgroups; {launch}"
-    return _kernel(launch.stage, launch.stage, text, source, checks, sizes, 1)
+    kernels = [_described_part(part, source, checks, sizes) for part in launch.parts]
+    main = [kernel for kernel in kernels if not kernel.preparation] or kernels
+    return program.Kernel(
+        name=_joined_names(kernel.name for kernel in main),
+        formula="\n".join(kernel.formula for kernel in kernels),
+        schedule="\n".join(kernel.schedule for kernel in kernels),
+        source=source,
+        operations=sum(kernel.operations for kernel in kernels),
+        traffic=sum(kernel.traffic for kernel in kernels),
+        preparation=main[0].preparation,
+    )
+
+
+def _described_part(
+    part: Part, source: str, checks: Sequence[Buffer], sizes: Sizes
+) -> program.Kernel:
+    groups = known(part.groups, sizes)
+    text = f"{groups:,} workgroups; {part}"
+    if not isinstance(part, Chain):
+        return _kernel(part.stage, part.stage, text, source, checks, sizes, 1)
+    stages = [link.stage for link in part.links]
+    names = [stage.name for stage in stages if stage.name not in _PREPARING]
+    accesses = [x for stage in stages for x in stage.accesses if not x.buffer.per_thread]
+    return program.Kernel(
+        name=_joined_names(names or [stages[0].name]),
+        formula="\n".join(map(formula, stages)),
+        schedule=text,
+        source=source,
+        operations=sum(_operations(stage, sizes) for stage in stages) * groups,
+        traffic=_traffic(accesses, sizes, 1),
+        preparation=not names,
+    )
+
+
+def _joined_names(names: Iterable[str]) -> str:
+    return "+".join(dict.fromkeys(part for name in names for part in name.split("+")))
 
 
 def describe_steps(
@@ -108,7 +142,8 @@ def _kernel(
     homes = {name for check in checks for name in (check.name, f"{check.name}_sums")}
     checking = any(buffer.name in homes for buffer in stage.written)
     name = "check ids" if checking and origin.name not in _PREPARING else origin.name
-    operations, traffic = _totals(origin, sizes, repeats)
+    operations = round(repeats * _operations(origin, sizes))
+    traffic = _traffic(origin.accesses, sizes, repeats)
     return program.Kernel(
         name, formula(stage), schedule, source, operations, traffic, name in _PREPARING
     )
@@ -124,7 +159,7 @@ def largest(dim: Dim, sizes: Mapping[Any, int]) -> int:
     return max(bounds(substitute(dim, sizes))[1], 0)
 
 
-def _totals(stage: Stage, sizes: Mapping[Any, int], repeats: float) -> tuple[int, int]:
+def _operations(stage: Stage, sizes: Mapping[Any, int]) -> int:
     def count(axes: Iterable[Var]) -> int:
         return math.prod(largest(axis.extent, sizes) for axis in axes)
 
@@ -132,14 +167,17 @@ def _totals(stage: Stage, sizes: Mapping[Any, int], repeats: float) -> tuple[int
     each += sum(store.combine is not None for store in stage.stores)
     for total in stage.reductions:
         each += count(total.axes) * (1 + sum(isinstance(x, Apply) for x in body_of(total)))
+    return count(stage.axes) * each
+
+
+def _traffic(accesses: Iterable[Load | Store], sizes: Mapping[Any, int], repeats: float) -> int:
     reached: dict[tuple[Buffer, type], float] = {}  # read, and written
-    for access in stage.accesses:
+    for access in accesses:
         buffer, key = access.buffer, (access.buffer, type(access))
         ranges = (largest(range_of(index), sizes) for index in indices(access.offset))
         reach = reached.get(key, 0) + repeats * math.prod(ranges)
         reached[key] = reach if buffer.per_thread else min(reach, largest(buffer.size, sizes))
-    traffic = sum(reach * buffer.dtype.itemsize for (buffer, _), reach in reached.items())
-    return round(repeats * count(stage.axes) * each), round(traffic)
+    return round(sum(reach * buffer.dtype.itemsize for (buffer, _), reach in reached.items()))
 
 
 def _tiling(region: Region, step: Step, sizes: Mapping[Any, int]) -> str:

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from tensorweld._core import dtypes
 from tensorweld._core.dtypes import DType
+from tensorweld._core.index import LARGEST, Dim, ceiling_divide
 
 CACHE_LINE = 64
 THREADS = 256  # in a GPU's workgroup; WebGPU promises no more
 WARP = 32
-WORKGROUP_BYTES = 16 << 10  # the memory that WebGPU promises a workgroup
+VECTOR_BYTES = 16  # the most that a GPU's thread moves at once
 MOST_TRIPS = 16384  # Mesa silently ends a thread's loops after 65,535 iterations in all
 
 
@@ -63,8 +64,18 @@ class GpuTarget:
     addresses_bytes: bool  # otherwise narrow elements are cut out of 32-bit words
     maths_library: bool
     most_buffers: int  # that one kernel can reach
+    workgroup_bytes: int = 16 << 10  # the memory that WebGPU promises a workgroup
+    most_trips: int = LARGEST  # of a thread's loops
+    binding_bytes: int = LARGEST  # a power of two; a larger buffer is bound in pieces
+    shuffles: bool = False  # the threads of a warp can exchange registers
+    vector_atomics: bool = False  # one instruction adds four float32
+    bfloat16_cores: bool = False
     tensor_cores: bool = False  # products of float32 may round their operands to 11 bits
     deterministic: bool = False  # floats are never combined in an order that can vary
+
+    def bindings(self, size: Dim) -> int:
+        """How many a buffer of `size` bytes takes. One of a run-time size must fit into one."""
+        return max(ceiling_divide(size, self.binding_bytes), 1) if isinstance(size, int) else 1
 
     def __str__(self) -> str:
         ending = ", deterministic" * self.deterministic

@@ -25,7 +25,9 @@ _INTEGERS = (dtypes.int32, dtypes.uint32, dtypes.int64, dtypes.uint64)
 _ATOMICS = {(combine, x) for combine in ("add", "maximum", "minimum") for x in _INTEGERS}
 _ATOMICS |= {("add", dtypes.float32), ("add", dtypes.float64)}
 _MOST_BUFFERS = 400  # a kernel's parameters may take 4 KiB
-_FIRST_WITH_TF32 = 80
+_SHARED_BYTES = 48 << 10  # that a kernel may declare
+_FIRST_WITH_TF32 = 80  # and with bfloat16
+_FIRST_WITH_VECTOR_ATOMICS = 90
 
 
 def open_device(name: str) -> Gpu:
@@ -33,6 +35,22 @@ def open_device(name: str) -> Gpu:
     from cuda.bindings import driver
 
     return Cuda(name, driver, compiler)
+
+
+def target_of(name: str, architecture: int) -> GpuTarget:
+    return GpuTarget(
+        name,
+        lacking=frozenset(),
+        atomics=frozenset(_ATOMICS),
+        wide_atomics=True,
+        addresses_bytes=True,
+        maths_library=True,
+        most_buffers=_MOST_BUFFERS,
+        workgroup_bytes=_SHARED_BYTES,
+        shuffles=True,
+        vector_atomics=architecture >= _FIRST_WITH_VECTOR_ATOMICS,
+        bfloat16_cores=architecture >= _FIRST_WITH_TF32,
+    )
 
 
 def _find(cuda: Library, name: str, compiler: Compiler) -> Any:
@@ -151,9 +169,10 @@ class Cuda(Gpu):
             )
         self.largest_buffer = cuda.cuDeviceTotalMem(self._device) // 256 * 256
         self.has_tensor_cores = self.architecture >= _FIRST_WITH_TF32
-        target = GpuTarget(name, frozenset(), frozenset(_ATOMICS), True, True, True, _MOST_BUFFERS)
         size = f"{self.largest_buffer / 2**30:.0f} GiB"
-        super().__init__(target, f"{title}, sm_{self.architecture}, {size}")
+        super().__init__(
+            target_of(name, self.architecture), f"{title}, sm_{self.architecture}, {size}"
+        )
         self._modules = weakref.WeakValueDictionary[str, _Module]()
         self._unused: deque[Any] = deque()  # finalisers add handles, and cannot take a turn
         self._context: Any = None  # made on first use, since it takes much of the GPU's memory

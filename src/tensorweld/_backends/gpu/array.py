@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
 
 def room(shape: tuple[int, ...], dtype: DType) -> int:
-    """Bytes to set aside. A clamped index may reach the first row of an empty table."""
-    return -(-math.prod(max(size, 1) for size in shape) * dtype.itemsize // 8) * 8
+    """Bytes to set aside, in whole vectors. A clamped index may reach into an empty table."""
+    return -(-math.prod(max(size, 1) for size in shape) * dtype.itemsize // 16) * 16
 
 
 def bytes_of(array: Any) -> Array:

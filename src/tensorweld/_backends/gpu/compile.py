@@ -10,17 +10,15 @@ from tensorweld._core import dtypes
 from tensorweld._core.dtypes import DType
 from tensorweld._core.index import Dim, Var, bounds, known, substitute
 from tensorweld._graph.node import Sizes
-from tensorweld._loops.gpu.builder import Shader, ThreadBuilder
-from tensorweld._loops.gpu.grids import generate_grid
-from tensorweld._loops.gpu.tiles import generate_tiles
-from tensorweld._loops.gpu.values import ThreadEmitter
+from tensorweld._loops.gpu.builder import Shader
+from tensorweld._loops.gpu.kernels import generate
 from tensorweld._schedule.access import indices, range_of
 from tensorweld._schedule.apply.gpu.scheduler import schedule
 from tensorweld._schedule.choices import Choices
 from tensorweld._schedule.chooser import Chooser, Policy
-from tensorweld._schedule.launches import Grid, buffers_of, count
+from tensorweld._schedule.launches import count
 from tensorweld._schedule.memory import Memory, plan_memory
-from tensorweld._schedule.policy.gpu import model
+from tensorweld._schedule.policy.gpu.model import model
 from tensorweld._schedule.report import largest
 from tensorweld._schedule.target import THREADS, GpuTarget
 from tensorweld._stages.expression import Buffer, Position, Rewriter
@@ -59,31 +57,24 @@ class Compilation:
         self.launches, self.head_count = [*head, *tail], len(head)
 
     def shaders(self, index: DType) -> list[Shader]:
-        found = []
-        for launch in self.launches:
-            emitter = ThreadEmitter(ThreadBuilder(self.target, index))
-            if isinstance(launch, Grid):
-                generate_grid(emitter, launch)
-            else:
-                generate_tiles(emitter, launch)
-            found.append(emitter.builder.function)
-        return found
+        return [generate(launch, self.target, index) for launch in self.launches]
 
     def layout(self, sizes: Sizes) -> Layout:
-        used = [buffers_of(launch.stage) for launch in self.launches]
+        used = [launch.buffers for launch in self.launches]
+        nests = [nest for launch in self.launches for nest in launch.nests]
         shapes = {x: tuple(known(n, sizes) for n in x.shape) for some in used for x in some}
         rooms = {buffer: room(shape, buffer.dtype) for buffer, shape in shapes.items()}
         groups = [max(known(launch.groups, sizes), 0) for launch in self.launches]
         counted = [
             _furthest(dim, sizes)
-            for launch in self.launches
-            for item in launch.stage.items
+            for nest in nests
+            for item in nest.stage.items
             if isinstance(item, Position)
             for dim in item.dims
         ]
         counted += [*map(math.prod, shapes.values()), *(n * THREADS for n in groups)]
-        for launch in self.launches:
-            sums = [launch.terms, *(count(total.axes) for total in launch.stage.reductions)]
+        for nest in nests:
+            sums = [nest.terms, *(count(total.axes) for total in nest.stage.reductions)]
             counted += [largest(terms, sizes) for terms in sums]
         index = dtypes.int32 if max([0, *counted, *sizes.values()]) < _NARROW else dtypes.int64
         own = [[x for x in xs if x.role != "external" and x not in self.awaited] for xs in used]

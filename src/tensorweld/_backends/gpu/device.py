@@ -10,7 +10,7 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from tensorweld._core.dtypes import Array
 from tensorweld._core.errors import DeviceError
 from tensorweld._loops.gpu.builder import Shader
 from tensorweld._schedule.target import GpuTarget
+from tensorweld._stages.expression import Buffer
 
 ALIGNMENT = 256  # the most that WebGPU may ask of a binding's offset
 _ALWAYS_KEPT = 256 << 20
@@ -35,6 +36,16 @@ class Place(NamedTuple):
     block: Block
     offset: int
     size: int
+
+
+def bound_places(shader: Shader, places: Mapping[Buffer, Place]) -> list[Place]:
+    """One for each of the shader's buffers, which may be pieces of larger ones."""
+    own = {}
+    for whole, pieces in shader.pieces.items():
+        (block, offset, size), length = places[whole], int(pieces[0].bytes)
+        for n, piece in enumerate(pieces):
+            own[piece] = Place(block, offset + n * length, min(length, size - n * length))
+    return [own.get(buffer) or places[buffer] for buffer in shader.buffers]
 
 
 class Dispatch(NamedTuple):

@@ -13,7 +13,7 @@ import numpy as np
 
 from tensorweld._backends.gpu.array import DeviceArray, bytes_of, room
 from tensorweld._backends.gpu.compile import Compilation, Layout
-from tensorweld._backends.gpu.device import ALIGNMENT, Dispatch, Gpu, Place, Recording
+from tensorweld._backends.gpu.device import ALIGNMENT, Dispatch, Gpu, Place, Recording, bound_places
 from tensorweld._backends.gpu.on_host import without_host_part
 from tensorweld._backends.reference import evaluate
 from tensorweld._core import overwrites
@@ -28,7 +28,7 @@ from tensorweld._graph.walk import ordered
 from tensorweld._loops.gpu.builder import Shader
 from tensorweld._schedule.apply.gpu import integers
 from tensorweld._schedule.choices import Choices
-from tensorweld._schedule.policy.gpu import model
+from tensorweld._schedule.policy.gpu.model import model
 from tensorweld._schedule.policy.parts import Parts, Traffic, parts_of_launches
 from tensorweld._schedule.report import describe_choices, describe_launch
 from tensorweld._schedule.target import GpuTarget
@@ -167,9 +167,7 @@ class GpuRunner:
                 self._kernels[layout.index_dtype] = self._gpu.load(shaders)
         given: Any = sizes
         return [
-            Dispatch(
-                kernel, n, [places[x] for x in code.buffers], [given[x] for x in code.arguments]
-            )
+            Dispatch(kernel, n, bound_places(code, places), [given[x] for x in code.arguments])
             for kernel, code, n in zip(
                 self._kernels[layout.index_dtype], shaders, layout.groups, strict=True
             )

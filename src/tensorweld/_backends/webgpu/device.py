@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -15,13 +15,14 @@ from tensorweld._core import dtypes
 from tensorweld._core.dtypes import Array
 from tensorweld._core.errors import DeviceError
 from tensorweld._loops.gpu.builder import Shader
-from tensorweld._schedule.target import GpuTarget
+from tensorweld._schedule.target import MOST_TRIPS, GpuTarget
 
 _FEATURES = ("shader-int64", "shader-f64", "shader-float32-atomic", "shader-int64-atomic-all-ops")
 _BACKENDS = ("Metal", "Vulkan", "D3D12")
 _KINDS = ("DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU")
 _LONGEST_ROW = 65_535  # of workgroups
 _MOST_BUFFERS = 28  # Metal has 31 slots, of which the sizes and wgpu itself take some
+_BUFFERS, _BINDING = "max-storage-buffers-per-shader-stage", "max-storage-buffer-binding-size"
 
 
 def open_device(name: str) -> Gpu:
@@ -57,7 +58,7 @@ def _adapters() -> list[Any]:
     )
 
 
-def _target(name: str, features: Collection[str], most_buffers: int) -> GpuTarget:
+def _target(name: str, features: Collection[str], limits: Mapping[str, int]) -> GpuTarget:
     integers, doubles, float_atomics, wide_atomics = (x in features for x in _FEATURES)
     lacking = [] if integers else [dtypes.int64, dtypes.uint64]
     lacking += [] if integers and doubles else [dtypes.float64]
@@ -70,7 +71,10 @@ def _target(name: str, features: Collection[str], most_buffers: int) -> GpuTarge
         wide_atomics=wide_atomics,
         addresses_bytes=False,
         maths_library=False,
-        most_buffers=most_buffers,
+        most_buffers=limits[_BUFFERS],
+        workgroup_bytes=limits["max-compute-workgroup-storage-size"],
+        most_trips=MOST_TRIPS,
+        binding_bytes=1 << limits[_BINDING].bit_length() - 1,
     )
 
 
@@ -103,7 +107,7 @@ class _Commands(Recording):
 
 
 class WebGpu(Gpu):
-    """`features` and `most_buffers` can hold it below what the adapter has."""
+    """`features`, `most_buffers` and `binding_bytes` can hold it below what the adapter has."""
 
     def __init__(
         self,
@@ -111,16 +115,18 @@ class WebGpu(Gpu):
         adapter: Any,
         features: Collection[str] = _FEATURES,
         most_buffers: int = _MOST_BUFFERS,
+        binding_bytes: int = 2**31,
     ) -> None:
         granted = [x for x in features if x in adapter.features]
         self._device = adapter.request_device_sync(required_features=granted)
-        limits, info = self._device.limits, adapter.info
-        most_buffers = min(most_buffers, limits["max-storage-buffers-per-shader-stage"])
+        limits, info = dict(self._device.limits), adapter.info
+        limits[_BUFFERS] = min(limits[_BUFFERS], most_buffers)
+        limits[_BINDING] = min(limits[_BINDING], binding_bytes)
         software = ", in software" * (info["adapter_type"] == "CPU")
         description = f"{info['device']} through {info['backend_type']}{software}"
-        super().__init__(_target(name, granted, most_buffers), description)
-        largest = min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"])
-        self.largest_buffer = largest // 256 * 256
+        super().__init__(_target(name, granted, limits), description)
+        self.largest_buffer = limits["max-buffer-size"] // 256 * 256
+        self._largest_binding = limits[_BINDING]
         self._queue, self._landing = self._device.queue, self._buffer(4096, "MAP_READ|COPY_DST")
         self._kernel = lru_cache(maxsize=1024)(self._compile)
 
@@ -188,6 +194,12 @@ class WebGpu(Gpu):
             if numbers not in uniforms:
                 data = np.array(numbers, np.int32)
                 uniforms[numbers] = device.create_buffer_with_data(data=data, usage="UNIFORM")
+            if (size := max((x.size for x in places), default=0)) > self._largest_binding:
+                raise MemoryError(
+                    f"a tensor of {size / 2**20:,.0f} MiB has a run-time size, for which "
+                    f"{self.name} allows {self._largest_binding / 2**20:,.0f} MiB; "
+                    "try a smaller batch"
+                )
             parts = [(x.block.handle, x.offset, x.size) for x in places]
             parts.append((uniforms[numbers], 0, 4 * len(numbers)))
             entries = [

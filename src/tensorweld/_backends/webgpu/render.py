@@ -55,6 +55,8 @@ class _Wgsl(Renderer):
             element = "u32" if buffer.dtype.itemsize < 4 else _type(buffer.dtype)
             if buffer in shader.atomic:
                 element = f"atomic<{_type(shader.atomic[buffer])}>"
+            elif (width := self._width(buffer)) > 1:
+                element = f"vec{width}<{element}>"
             # Buffers may share a block, which one dispatch must bind in one way throughout.
             self._bind(n, f"var<storage, read_write> {names[buffer]}: array<{element}>")
         vectors = (len(ZEROS) + len(shader.arguments) + 3) // 4
@@ -164,13 +166,32 @@ class _Wgsl(Renderer):
             name = _opaque(self._bits(x), x.dtype)
         return _narrowed(f"{target}({name})", result.dtype) if target != "bool" else f"bool({name})"
 
-    def _element(self, buffer: Buffer, offset: Register) -> str:
-        return f"{self.names[buffer]}[{self.names[offset]}]"
+    def _width(self, buffer: Buffer) -> int:
+        """The lanes of its array's elements. A store to a part of one may write all of it."""
+        stored = self.shader.stored[buffer]
+        if buffer.per_thread or buffer in self.shader.atomic or len(stored) > 1:
+            return 1
+        return max(stored or self.shader.loaded[buffer])
+
+    def _element(self, buffer: Buffer, offset: Register, further: int = 0) -> str:
+        place = self.names[offset] + f" + {further}" * (further > 0)
+        if (width := self._width(buffer)) == 1:
+            return f"{self.names[buffer]}[{place}]"
+        return f"{self.names[buffer]}[u32({place}) / {width}u][u32({place}) % {width}u]"
+
+    def _vector(self, buffer: Buffer, offset: Register) -> str:
+        return f"{self.names[buffer]}[u32({self.names[offset]}) / {self._width(buffer)}u]"
 
     def value_load(self, result: Register, buffer: Buffer, offset: Register) -> str:
-        if buffer not in self.shader.atomic:
-            return self._element(buffer, offset)
-        return f"bitcast<{_type(result.dtype)}>(atomicLoad(&{self._element(buffer, offset)}))"
+        if result.lanes == self._width(buffer) > 1:
+            return self._vector(buffer, offset)
+        parts = [self._element(buffer, offset, n) for n in range(result.lanes)]
+        if buffer in self.shader.atomic:
+            parts = [f"bitcast<{_type(result.dtype)}>(atomicLoad(&{part}))" for part in parts]
+        return parts[0] if result.lanes == 1 else f"vec{result.lanes}({', '.join(parts)})"
+
+    def value_extract(self, result: Register, lane: int, vector: Register) -> str:
+        return f"{self.names[vector]}[{lane}]"
 
     value_watch = value_load
 
@@ -180,11 +201,17 @@ class _Wgsl(Renderer):
         element = self._element(buffer, offset)
         return f"atomicCompareExchangeWeak(&{element}, {self.listed(pair)}).exchanged"
 
-    def effect_store(self, buffer: Buffer, offset: Register, value: Register) -> str:
-        return f"{self._element(buffer, offset)} = {self.names[value]}"
+    def effect_store(self, buffer: Buffer, offset: Register, *values: Register) -> str:
+        if self._width(buffer) > 1:
+            return f"{self._vector(buffer, offset)} = vec{len(values)}({self.listed(values)})"
+        pairs = [(self._element(buffer, offset, n), self.names[x]) for n, x in enumerate(values)]
+        if buffer not in self.shader.atomic:
+            return "; ".join(f"{element} = {value}" for element, value in pairs)
+        word = _type(self.shader.atomic[buffer])
+        return "; ".join(f"atomicStore(&{x}, bitcast<{word}>({value}))" for x, value in pairs)
 
     def effect_atomic(self, detail: tuple[Buffer, str], offset: Register, value: Register) -> str:
         return f"{_ATOMICS[detail[1]]}(&{self._element(detail[0], offset)}, {self.names[value]})"
 
-    def effect_barrier(self, _: None) -> str:
-        return "workgroupBarrier()"
+    def effect_barrier(self, of_device: bool) -> str:
+        return "storageBarrier(); " * of_device + "workgroupBarrier()"

@@ -3,34 +3,34 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 
 from tensorweld._core import dtypes
 from tensorweld._core.index import Var
-from tensorweld._loops.emitter import least
+from tensorweld._loops.gpu.builder import word_of
 from tensorweld._loops.gpu.values import ThreadEmitter
 from tensorweld._loops.ir import Cell, Register
-from tensorweld._schedule.apply.gpu.mapping import PADDING, SIDE, factors, scattered_loads
+from tensorweld._schedule.apply.gpu.mapping import SIDE, factors, padding, scattered_loads
 from tensorweld._schedule.launches import Tiles, count
-from tensorweld._schedule.target import THREADS, WARP
+from tensorweld._schedule.target import THREADS, VECTOR_BYTES, WARP
 from tensorweld._stages.expression import Buffer, Reduce, Value
 
 
-def generate_tiles(emitter: ThreadEmitter, tiles: Tiles) -> None:
-    _Tile(emitter, tiles).generate()
+def generate_tiles(emitter: ThreadEmitter, tiles: Tiles, group: Register) -> None:
+    _Tile(emitter, tiles, group).generate()
 
 
 class _Tile:
-    def __init__(self, emitter: ThreadEmitter, tiles: Tiles) -> None:
+    def __init__(self, emitter: ThreadEmitter, tiles: Tiles, group: Register) -> None:
         self.emitter, self.builder, self.tiles = emitter, emitter.builder, tiles
         builder, (down, across) = self.builder, map(emitter.dim, tiles.counts)
-        rest, column = builder.split(builder.group, across)
+        rest, column = builder.split(group, across)
         outer, row = builder.split(rest, down)
         self.top, self.left = row * tiles.height, column * tiles.width
-        # A launch may have spare workgroups. They repeat the last product and store nothing.
-        outer_count = emitter.dim(count(tiles.outer))
-        self.active = emitter.allowed(tiles.stage, outer < outer_count)
-        emitter.place(tiles.outer, least(outer, outer_count - 1))
+        self.active = emitter.allowed(tiles.stage, builder.constant(1, dtypes.bool_))
+        self.terms = 2 if tiles.halves else 1  # in a word of workgroup memory
+        emitter.place(tiles.outer, outer)
         self.rows, self.columns = self._fragments() if tiles.tensor_cores else self._squares()
 
     def _squares(self) -> tuple[list[Register], list[Register]]:
@@ -68,8 +68,9 @@ class _Tile:
         cells = [[builder.cell(zero) for _ in self.columns] for _ in self.rows]
         first, second = factors(total, tiles.columns)
         terms = self.emitter.dim(count(total.axes))
-        with builder.loop(0, builder.split(terms + (tiles.depth - 1), tiles.depth)[0]) as step:
-            start = step * tiles.depth
+        depth = tiles.depth * self.terms
+        with builder.loop(0, builder.split(terms + (depth - 1), depth)[0]) as step:
+            start = step * depth
             left = self._staged("left", first, tiles.rows, total.axes, start)
             right = self._staged("right", second, tiles.columns, total.axes, start)
             builder.barrier()
@@ -80,30 +81,43 @@ class _Tile:
     def _staged(
         self, name: str, value: Value, axes: Sequence[Var], summed: Sequence[Var], start: Register
     ) -> Buffer:
-        """Workgroup memory with `depth` terms of `value`, and zeros beyond the edges."""
+        """Workgroup memory with `depth` words of terms of `value`, and zeros beyond the edges."""
         emitter, builder, tiles = self.emitter, self.builder, self.tiles
         size, corner = (tiles.height, self.top) if name == "left" else (tiles.width, self.left)
-        memory = builder.shared(name, value.dtype, tiles.depth * (size + PADDING))
+        value, pitch = (
+            value.operands[0] if tiles.halves else value,
+            size + padding(tiles.tensor_cores),
+        )
+        dtype = dtypes.uint32 if tiles.halves else value.dtype
+        memory = builder.shared(name, dtype, tiles.depth * pitch)
         along_terms = scattered_loads([value], summed[-1]) < scattered_loads([value], axes[-1])
         length, terms = emitter.dim(count(axes)), emitter.dim(count(summed))
         for first in range(0, size * tiles.depth, THREADS):
             slow, fast = builder.split(builder.thread + first, tiles.depth if along_terms else size)
-            place, term = (slow, fast) if along_terms else (fast, slow)
-            element = builder.cell(builder.constant(0, value.dtype))
-            with builder.when((corner + place < length) & (start + term < terms)):
-                emitter.place(axes, corner + place)
-                emitter.place(summed, start + term)
-                element.set(emitter.value(value))
-            builder.store(memory, term * (size + PADDING) + place, element.get())
+            place, word = (slow, fast) if along_terms else (fast, slow)
+            elements = []
+            for term in (start + word * self.terms + n for n in range(self.terms)):
+                element = builder.cell(builder.constant(0, value.dtype))
+                with builder.when((corner + place < length) & (term < terms)):
+                    emitter.place(axes, corner + place)
+                    emitter.place(summed, term)
+                    element.set(emitter.value(value))
+                elements.append(element.get())
+            stored = word_of(elements) if tiles.halves else elements[0]
+            builder.store(memory, word * pitch + place, stored)
         return memory
 
-    def _read(self, memory: Buffer, term: Register, places: list[Register]) -> list[Register]:
+    def _read(
+        self, memory: Buffer, term: Register, places: list[Register], run: int = 1
+    ) -> list[Register]:
         start = term * (int(memory.size) // self.tiles.depth)
-        return [self.builder.load(memory, start + place) for place in places]
+        return [x for at in places[::run] for x in self.builder.load_run(memory, start + at, run)]
 
     def _multiply(self, left: Buffer, right: Buffer, cells: list[list[Cell]]) -> None:
+        size = left.dtype.itemsize
+        run = math.gcd(len(self.rows), VECTOR_BYTES // size) if size >= 4 else 1
         with self.builder.loop(0, self.tiles.depth) as term:
-            xs, ys = self._read(left, term, self.rows), self._read(right, term, self.columns)
+            xs, ys = self._read(left, term, self.rows, run), self._read(right, term, self.columns)
             for (i, x), (j, y) in itertools.product(enumerate(xs), enumerate(ys)):
                 cell = cells[i][j]
                 fused = dtypes.is_float(x.dtype)

@@ -1,1 +1,1 @@
-"""The GPU schedule: one launch for each stage, and what it takes to make that parallel."""
+"""The GPU schedule: stages made parallel, chained by their rows, and bundled into launches."""

@@ -8,18 +8,17 @@ from typing import NamedTuple
 
 from tensorweld._core import dtypes
 from tensorweld._core.caching import cached_property
-from tensorweld._core.index import Var, bounds, variables
+from tensorweld._core.index import LARGEST, Var, bounds, variables
 from tensorweld._schedule.apply.gpu.races import trips
 from tensorweld._schedule.choices import Workgroups
 from tensorweld._schedule.chooser import Chooser, StageQuestion
-from tensorweld._schedule.launches import Grid, Launch, Tiles, count
-from tensorweld._schedule.target import MOST_TRIPS, THREADS, WORKGROUP_BYTES, GpuTarget
+from tensorweld._schedule.launches import Grid, Tiles, count
+from tensorweld._schedule.target import THREADS, GpuTarget
 from tensorweld._stages.canonical import form
 from tensorweld._stages.expression import Apply, Load, Reduce, Rewriter, Value, walk
 from tensorweld._stages.stage import Stage
 
 SIDE = 16  # without tensor cores, a workgroup's threads form a square
-PADDING = 4  # after a term's row in workgroup memory, so that the terms fall in different banks
 CORES_TILE = (64, 16, 8)  # that of the warps' tensor cores, four down and two across
 _SECTOR = 4  # neighbouring threads whose loads can share one transfer
 _NEIGHBOUR = Var("neighbour", 2)
@@ -33,10 +32,11 @@ class WorkgroupsQuestion(StageQuestion[Workgroups]):
 
     atomic: bool
     target: GpuTarget
+    chained: bool = False  # one workgroup does all of the stage
 
     @property
     def key(self) -> Hashable:
-        return form(self.stage), self.atomic
+        return form(self.stage), self.atomic, self.chained
 
     @cached_property
     def sides(self) -> Sides | None:
@@ -45,7 +45,13 @@ class WorkgroupsQuestion(StageQuestion[Workgroups]):
         splits = {_sides(total, self.stage.axes) for total in totals}
         if len(splits) != 1 or len({total.dtype for total in totals}) != 1 or self.has_inner_loops:
             return None
-        return splits.pop()
+        return None if self.chained else splits.pop()
+
+    @property
+    def has_halves(self) -> bool:
+        """Whether all factors are bfloat16, which tensor cores multiply exactly."""
+        totals = self.stage.reductions
+        return self.target.bfloat16_cores and all(map(multiplies_bfloat16, totals))
 
     @property
     def has_inner_loops(self) -> bool:
@@ -54,7 +60,8 @@ class WorkgroupsQuestion(StageQuestion[Workgroups]):
     @property
     def is_too_long(self) -> bool:
         """Whether a sum may have more terms than one thread's loop may take."""
-        return any(bounds(count(total.axes))[1] > MOST_TRIPS for total in self.stage.reductions)
+        lengths = (min(bounds(count(x.axes))[1], LARGEST) for x in self.stage.reductions)
+        return any(length > self.target.most_trips for length in lengths)
 
     def allows(self, choice: Workgroups) -> bool:
         stage, lanes = self.stage, choice.lanes
@@ -64,61 +71,87 @@ class WorkgroupsQuestion(StageQuestion[Workgroups]):
             )
         if choice.tensor_cores or lanes < 1 or THREADS % lanes or choice.copies < 1:
             return False
+        if choice.unrolled != 1 and not self._allows_unrolling(choice.unrolled):
+            return False
         if lanes > 1 or self.is_too_long:
             enough = lanes == THREADS or not self.is_too_long
-            return bool(stage.reductions) and enough and choice == Workgroups(lanes)
+            plain = choice == Workgroups(lanes, unrolled=choice.unrolled)
+            return bool(stage.reductions) and enough and plain
         if choice.serial is not None:
             others = len(stage.axes) - (choice.copies > 1)
             if stage.reductions or choice.serial not in range(others):
                 return False
             each = choice.copies * sum(trips(store.value) for store in stage.stores)
-            if stage.axes[choice.serial].high * each >= MOST_TRIPS:
+            if stage.axes[choice.serial].high * each >= self.target.most_trips:
                 return False
+        if choice.copies == 1:
+            return not choice.adjacent
         last = stage.axes[-1].extent if stage.axes else 1
-        divides = isinstance(last, int) and last % choice.copies == 0
-        return choice.copies == 1 or (divides and not self.has_inner_loops)
+        fixed = isinstance(last, int) or choice.adjacent
+        return fixed and last % choice.copies == 0 and not self.has_inner_loops
+
+    def _allows_unrolling(self, terms: int) -> bool:
+        lengths = [total.axes[-1].extent for total in self.stage.reductions]
+        return terms > 1 and bool(lengths) and all(length % terms == 0 for length in lengths)
 
     def _allows_tile(self, tile: tuple[int, int, int], tensor_cores: bool) -> bool:
         height, width, depth = tile
         if not self.sides or min(tile) < 1:
             return False
         dtype = self.stage.reductions[0].dtype
-        if tensor_cores and not (self.target.tensor_cores and dtype == dtypes.float32):
+        may_round = self.target.tensor_cores and dtype == dtypes.float32
+        if tensor_cores and not (may_round or self.has_halves):
             return False
         if any(
             n % unit
             for n, unit in zip(tile, CORES_TILE if tensor_cores else (SIDE, SIDE, 1), strict=True)
         ):
             return False
-        held = depth * (height + width + 2 * PADDING) * dtype.itemsize
-        return held <= WORKGROUP_BYTES and not any(n * depth % THREADS for n in (height, width))
+        held = depth * (height + width + 2 * padding(tensor_cores)) * max(dtype.itemsize, 4)
+        whole = not any(n * depth % THREADS for n in (height, width))
+        return whole and held <= self.target.workgroup_bytes
 
 
-def launch_of(question: WorkgroupsQuestion, choice: Workgroups) -> Launch:
+def padding(tensor_cores: bool) -> int:
+    """After a term's row in workgroup memory, so that the terms fall in different banks."""
+    return 8 if tensor_cores else 4
+
+
+def multiplies_bfloat16(total: Reduce) -> bool:
+    def is_widened(x: Value) -> bool:
+        return isinstance(x, Apply) and x.name == "cast" and dtypes.is_bfloat16(x.operands[0].dtype)
+
+    return total.dtype == dtypes.float32 and all(map(is_widened, total.body.operands))
+
+
+def nest_of(question: WorkgroupsQuestion, choice: Workgroups) -> Grid | Tiles:
     stage, atomic = question.stage, question.atomic
     if choice.tile and question.sides:
         rows, columns = question.sides
-        return Tiles(stage, atomic, rows, columns, *choice.tile, choice.tensor_cores)
+        halves = choice.tensor_cores and question.has_halves
+        return Tiles(stage, atomic, rows, columns, *choice.tile, choice.tensor_cores, halves)
     serial = () if choice.serial is None else (stage.axes[choice.serial],)
-    return Grid(_unrolled(stage, choice.copies), atomic, choice.lanes, serial)
+    stage = _written_out(stage, choice.copies, choice.adjacent)
+    return Grid(stage, atomic, choice.lanes, serial, choice.unrolled, choice.copies)
 
 
 class Mapper(NamedTuple):
     target: GpuTarget
     chooser: Chooser
 
-    def mapped(self, stage: Stage, atomic: bool = False) -> Launch:
-        question = WorkgroupsQuestion(stage, atomic, self.target)
-        return launch_of(question, self.chooser.ask(question))
+    def mapped(self, stage: Stage, atomic: bool = False, chained: bool = False) -> Grid | Tiles:
+        question = WorkgroupsQuestion(stage, atomic, self.target, chained)
+        return nest_of(question, self.chooser.ask(question))
 
 
-def _unrolled(stage: Stage, count: int) -> Stage:
+def _written_out(stage: Stage, count: int, adjacent: bool) -> Stage:
     """Give a thread several columns, which then share whatever does not depend on the column."""
     if count == 1:
         return stage
     last = stage.axes[-1]
     part = Var(last.name, last.extent // count)
-    copies = [Rewriter({last: part.index + n * part.extent}) for n in range(count)]
+    step, start = (1, part.index * count) if adjacent else (part.extent, part.index)
+    copies = [Rewriter({last: start + n * step}) for n in range(count)]
     stores = tuple(store.rewritten(copy) for copy in copies for store in stage.stores)
     return replace(stage, axes=(*stage.axes[:-1], part), stores=stores)
 

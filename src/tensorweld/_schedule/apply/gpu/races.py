@@ -9,9 +9,9 @@ import numpy as np
 
 from tensorweld._core import dtypes
 from tensorweld._core.errors import DeviceError
-from tensorweld._core.index import Dim, Var, bounds, ravel, variables
+from tensorweld._core.index import Dim, Symbol, Var, bounds, ravel, variables
 from tensorweld._schedule.apply.reshape import accumulated, room_for
-from tensorweld._schedule.launches import buffers_of, count
+from tensorweld._schedule.launches import bindings, buffers_of, count
 from tensorweld._schedule.target import MOST_TRIPS, GpuTarget
 from tensorweld._stages.expression import (
     Apply,
@@ -35,6 +35,11 @@ def direct_axes(store: Store, axes: Iterable[Var]) -> list[Var]:
     """The axes that move the store's address, other than through a looked-up index."""
     found = set(atoms(store.offset))
     return [axis for axis in axes if axis in found]
+
+
+def is_ragged(axes: Iterable[Var]) -> bool:
+    """Whether an extent depends on more than the sizes of the call."""
+    return not all(isinstance(x, Symbol) for axis in axes for x in atoms(axis.extent))
 
 
 def separated(stage: Stage) -> Iterator[Stage]:
@@ -99,12 +104,14 @@ def without_long_sums(stage: Stage) -> Iterator[Stage]:
 def within_bindings(stage: Stage, target: GpuTarget) -> Iterator[Stage]:
     """Store parts of an expression that reads more buffers than a kernel can be given."""
     most = target.most_buffers
-    while len(buffers_of(stage)) > most:
+    while bindings(buffers_of(stage), target) > most:
         reads: dict[Item, frozenset[Buffer]] = {}
         for item in stage.items:
             own = [item.buffer] if isinstance(item, Load) else []
             reads[item] = frozenset(own).union(*(reads[child] for child in item.children))
-        parts = [x for x in reads if isinstance(x, Apply | Reduce) and 1 < len(reads[x]) < most]
+        room_needs = max(target.bindings(buffer.bytes) for buffer in stage.buffers)
+        parts = [x for x in reads if isinstance(x, Apply | Reduce) and len(reads[x]) > 1]
+        parts = [x for x in parts if bindings(reads[x], target) + room_needs <= most]
         if not parts and len(stage.stores) > 1:
             yield from _store_by_store(stage, target)
             return

@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from tensorweld._core import dtypes
+from tensorweld._schedule.apply.gpu.bundles import bundled
+from tensorweld._schedule.apply.gpu.chains import chains_of
+from tensorweld._schedule.apply.gpu.ends import with_ends
+from tensorweld._schedule.apply.gpu.fixed_order import in_fixed_order
+from tensorweld._schedule.apply.gpu.holding import chained
 from tensorweld._schedule.apply.gpu.mapping import Mapper
 from tensorweld._schedule.apply.gpu.races import separated, within_bindings, without_long_sums
-from tensorweld._schedule.apply.gpu.sums import accumulating
+from tensorweld._schedule.apply.gpu.rows import LinkQuestion, in_rows, scatters_lists
+from tensorweld._schedule.apply.gpu.sums import accumulating, bucketed
+from tensorweld._schedule.apply.gpu.ties import commutes, ties_of, with_needs
+from tensorweld._schedule.apply.gpu.transposes import transposed
 from tensorweld._schedule.apply.reshape import collapsed
 from tensorweld._schedule.chooser import Chooser
-from tensorweld._schedule.launches import Launch, buffers_of
+from tensorweld._schedule.launches import Chain, Launch, Part
 from tensorweld._schedule.target import GpuTarget
 from tensorweld._stages.expression import TRUE, Buffer, Load, Position, apply, holds, number
 from tensorweld._stages.lower import Lowered
-from tensorweld._stages.stage import Stage, Store
+from tensorweld._stages.stage import Conflict, Stage, Store
 
 
 class Schedule(NamedTuple):
@@ -31,25 +40,86 @@ def schedule(
     lowered: Lowered, awaited: Collection[Buffer], target: GpuTarget, chooser: Chooser
 ) -> Schedule:
     """`awaited` are the buffers that the host reads after every call."""
-    stages = _gated(lowered)
+    stages = _parallel(_gated(lowered), target, chooser)
+    originals = _in_rows(stages, target, chooser)
+    ties = ties_of(list(originals))
+    wanted = [stage for stage in originals if not stage.written.isdisjoint(awaited)]
+    early = with_needs(wanted, {stage: [x.stage for x in own] for stage, own in ties.items()})
+    links = {stage for stage, original in originals.items() if stage is not original}
+    parts = _Parts(originals, ties, Mapper(target, chooser))
+    for group in chains_of(ties, links, early, chooser):
+        parts.add(group)
+    head = with_needs([parts.last[stage] for stage in wanted], parts.needs)
+    halves = [x for x in parts.needs if x in head], [x for x in parts.needs if x not in head]
+    return Schedule(*(bundled(half, parts.needs, target, chooser) for half in halves))
+
+
+def _parallel(stages: Sequence[Stage], target: GpuTarget, chooser: Chooser) -> list[Stage]:
+    """Stages whose iterations can run in any order, and whose loads suit a GPU."""
+    stages = [piece for stage in transposed(stages, chooser) for piece in separated(stage)]
     if target.deterministic:
-        from tensorweld._schedule.apply.gpu.fixed_order import in_fixed_order
-
-        stages = in_fixed_order([x for stage in stages for x in separated(stage)], target)
-    head, tail = _awaited_first(stages, awaited)
-    mapper = Mapper(target, chooser)
-    return Schedule(
-        *([x for stage in part for x in _launches(stage, mapper)] for part in (head, tail))
-    )
+        stages = in_fixed_order([bucketed(stage, chooser) for stage in stages], target)
+    pieces = with_ends((y for x in stages for y in without_long_sums(x)), chooser)
+    return [piece for stage in pieces for piece in within_bindings(stage, target)]
 
 
-def _launches(stage: Stage, mapper: Mapper) -> Iterator[Launch]:
-    pieces = (y for x in separated(stage) for y in without_long_sums(x))
-    for piece in (y for x in pieces for y in within_bindings(x, mapper.target)):
-        if piece.stores[0].combine:
-            yield from accumulating(piece, mapper)
+def _in_rows(stages: Sequence[Stage], target: GpuTarget, chooser: Chooser) -> dict[Stage, Stage]:
+    """Each stage, under a copy that goes by rows if it may join a chain, and else under itself."""
+    scattered = {stage.axes[0].extent for stage in stages if scatters_lists(stage)}
+    found = {}
+    for stage in stages:
+        axes = 0
+        if stage.axes and len(stages) > 1:
+            axes = chooser.ask(LinkQuestion(stage, stage.axes[0].extent in scattered, target)).axes
+        found[replace(in_rows(stage, axes)) if axes else stage] = stage
+    return found
+
+
+class _Parts:
+    """Lays groups of stages over threads, and notes which earlier parts each part `needs`."""
+
+    def __init__(
+        self,
+        originals: Mapping[Stage, Stage],
+        ties: Mapping[Stage, Sequence[Conflict]],
+        mapper: Mapper,
+    ) -> None:
+        self._originals, self._ties, self._mapper = originals, ties, mapper
+        self.needs: dict[Part, list[Part]] = {}
+        self.last: dict[Stage, Part] = {}
+        self._users: dict[Buffer, list[Stage]] = defaultdict(list)
+        for stage in originals:
+            for buffer in stage.buffers:
+                self._users[buffer].append(stage)
+
+    def add(self, group: Sequence[Stage]) -> None:
+        if len(group) == 1:
+            self._note(group, list(self._alone(self._originals[group[0]])))
+        elif chain := chained(group, self._users, self._mapper):
+            self._note(group, [chain])
         else:
-            yield mapper.mapped(collapsed(piece))
+            self.add(group[: len(group) // 2])
+            self.add(group[len(group) // 2 :])
+
+    def _alone(self, stage: Stage) -> Iterator[Part]:
+        if stage.stores[0].combine:
+            yield from accumulating(stage, self._mapper)
+        else:
+            yield self._mapper.mapped(collapsed(stage))
+
+    def _note(self, group: Sequence[Stage], parts: Sequence[Part]) -> None:
+        """`parts` run one after another, and the last makes the stores."""
+        ties = [tie for stage in group for tie in self._ties[stage] if tie.stage not in group]
+        if _is_atomic(parts[-1]):
+            ties = [x for x in ties if not (commutes(x) and _is_atomic(self.last[x.stage]))]
+        self.needs[parts[0]] = [self.last[tie.stage] for tie in ties]
+        for before, part in itertools.pairwise(parts):
+            self.needs[part] = [before]
+        self.last |= dict.fromkeys(group, parts[-1])
+
+
+def _is_atomic(part: Part) -> bool:
+    return not isinstance(part, Chain) and part.atomic
 
 
 def _gated(lowered: Lowered) -> list[Stage]:
@@ -71,34 +141,3 @@ def _gated(lowered: Lowered) -> list[Stage]:
     verdict = Stage("verdict", (), (Store(flag, 0, apply("cast", flag.dtype, good)),))
     rest = [replace(stage, after=(flag,)) if stage.after else stage for stage in stages[first:]]
     return [*stages[:first], verdict, *rest]
-
-
-def _awaited_first(
-    stages: Sequence[Stage], awaited: Collection[Buffer]
-) -> tuple[list[Stage], list[Stage]]:
-    """Also puts off clearing a buffer until it is needed, which shortens its life."""
-    written: dict[Buffer, Stage] = {}
-    readers: dict[Buffer, list[Stage]] = defaultdict(list)
-    needs: dict[Stage, list[Stage]] = {}
-    for stage in stages:
-        needs[stage] = [written[x] for x in buffers_of(stage) if x in written]
-        for store in stage.stores:
-            needs[stage] += readers.pop(store.buffer, [])
-            written[store.buffer] = stage
-        for buffer in (*(load.buffer for load in stage.loads), *stage.after):
-            readers[buffer].append(stage)
-    early = {written[buffer] for buffer in awaited if buffer in written}
-    for stage in reversed(stages):
-        if stage in early:
-            early.update(needs[stage])
-    parts: list[list[Stage]] = []
-    for part in ([x for x in stages if x in early], [x for x in stages if x not in early]):
-        fills = dict.fromkeys(stage for stage in part if not stage.loads and not needs[stage])
-        parts.append([])
-        for stage in [stage for stage in part if stage not in fills]:
-            due = [fill for fill in dict.fromkeys(needs[stage]) if fill in fills]
-            parts[-1] += [*due, stage]
-            for fill in due:
-                del fills[fill]
-        parts[-1] += fills
-    return parts[0], parts[1]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from tensorweld._core import dtypes
 from tensorweld._core.index import Var, bounds, ceiling_divide, minimum, ravel, unravel
@@ -11,9 +11,10 @@ from tensorweld._schedule.apply.gpu.mapping import Mapper
 from tensorweld._schedule.apply.gpu.races import trips, unused_axes
 from tensorweld._schedule.apply.reshape import collapsed
 from tensorweld._schedule.choices import Buckets, Chunks
-from tensorweld._schedule.chooser import StageQuestion
-from tensorweld._schedule.launches import Launch, count
+from tensorweld._schedule.chooser import Chooser, StageQuestion
+from tensorweld._schedule.launches import Grid, Tiles, count
 from tensorweld._schedule.target import MOST_TRIPS
+from tensorweld._stages.canonical import form
 from tensorweld._stages.expression import (
     TRUE,
     Buffer,
@@ -27,6 +28,8 @@ from tensorweld._stages.expression import (
     reduce,
 )
 from tensorweld._stages.stage import Stage, Store
+
+_BUCKET = "bucket"
 
 
 class BucketsQuestion(StageQuestion[Buckets]):
@@ -43,8 +46,15 @@ class BucketsQuestion(StageQuestion[Buckets]):
         return True
 
 
+@dataclass(frozen=True, eq=False)
 class ChunksQuestion(StageQuestion[Chunks]):
     kind = Chunks
+
+    buckets: int  # among which the terms are shared out
+
+    @property
+    def key(self) -> Hashable:
+        return form(self.stage), self.buckets
 
     @property
     def summed(self) -> list[Var]:
@@ -58,41 +68,42 @@ class ChunksQuestion(StageQuestion[Chunks]):
         return 1 <= choice.terms <= max(self.longest, 1)
 
 
-def accumulating(stage: Stage, mapper: Mapper) -> Iterator[Launch]:
-    """The launches for a stage whose one store has a `combine`."""
-    buckets = BucketsQuestion(stage)
-    if buckets.pick and mapper.chooser.ask(buckets).summed:
-        stage = _bucketed(stage, buckets.pick)
-    first = stage.stores[0]
+def accumulating(stage: Stage, mapper: Mapper) -> Iterator[Grid | Tiles]:
+    """The loop nests for a stage whose one store has a `combine`."""
+    stage = bucketed(stage, mapper.chooser)
+    first, buckets = stage.stores[0], count(x for x in stage.axes if x.name == _BUCKET)
     summed = [] if stage.reductions else unused_axes(first, stage.axes)
     owned = all(first.owned_along(axis) for axis in stage.axes if axis not in summed)
     stage = collapsed(stage)
     if not summed:
         yield mapper.mapped(stage, atomic=not owned)
         return
-    chunks = ChunksQuestion(stage)
+    chunks = ChunksQuestion(stage, int(buckets))
     length, terms = mapper.chooser.ask(chunks).terms, count(chunks.summed)
     whole = bounds(terms)[1] <= length
     stage = chunked(stage, chunks.summed, length)
     dtype, target = first.buffer.dtype, mapper.target
     ordered = target.deterministic and dtypes.is_float(dtype)
     if owned and not whole and (ordered or (dtype.itemsize == 8 and not target.wide_atomics)):
-        launches = list(_in_two_passes(stage, mapper))
+        nests = list(_in_two_passes(stage, mapper))
     else:
-        launches = [mapper.mapped(stage, atomic=not (owned and whole))]
-    yield from (replace(launch, terms=terms + length) for launch in launches)
+        nests = [mapper.mapped(stage, atomic=not (owned and whole))]
+    yield from (replace(nest, terms=terms + length) for nest in nests)
 
 
-def _bucketed(stage: Stage, pick: Lookup) -> Stage:
-    """Turn a scatter into a few rows, on which atomics would queue, into a sum for each row."""
-    (store,) = stage.stores
-    stores = []
-    for row in range(int(pick.size)):
-        guard = store.guard
-        for margin in (pick.index - row, row - pick.index):
-            guard = apply("and", dtypes.bool_, guard, holds(margin))
-        stores.append(replace(store, offset=Rewriter({pick: row}).dim(store.offset), guard=guard))
-    return replace(stage, stores=tuple(stores))
+def bucketed(stage: Stage, chooser: Chooser) -> Stage:
+    """Turn a scatter into a few rows, on which atomics would queue, into a sum for each row.
+
+    A row's threads look at every id, but load only the terms that are theirs.
+    """
+    store, question = stage.stores[0], BucketsQuestion(stage)
+    if not (store.combine and (pick := question.pick) and chooser.ask(question).summed):
+        return stage
+    row, guard = Var(_BUCKET, pick.size), store.guard
+    for margin in (pick.index - row.index, row.index - pick.index):
+        guard = apply("and", dtypes.bool_, guard, holds(margin))
+    store = replace(store.rewritten(Rewriter({pick: row.index})), guard=guard)
+    return replace(stage, axes=(row, *stage.axes), stores=(store,))
 
 
 def chunked(stage: Stage, summed: Sequence[Var], length: int) -> Stage:
@@ -113,7 +124,7 @@ def chunked(stage: Stage, summed: Sequence[Var], length: int) -> Stage:
     return replace(stage, axes=tuple(axes), stores=tuple(stores))
 
 
-def _in_two_passes(stage: Stage, mapper: Mapper) -> Iterator[Launch]:
+def _in_two_passes(stage: Stage, mapper: Mapper) -> Iterator[Grid | Tiles]:
     """Without atomics of their width, the chunks' sums are stored and then summed in turn."""
     shape = tuple(axis.extent for axis in stage.axes)
     offset, chunk = ravel([axis.index for axis in stage.axes], shape), stage.axes[0]
