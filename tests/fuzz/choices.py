@@ -177,6 +177,9 @@ class Drawer:
     def link(self, question):
         return c.Link(self.some(0, 1, 1, 1, 1, 1, 2, chance=0.95))
 
+    def grouping(self, question):
+        return c.Grouping(self.some(None, *range(len(question.picks))), self.some(1, 5, 16, 256))
+
     def waiting(self, question):
         return c.Waiting(self.maybe())
 

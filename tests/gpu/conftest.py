@@ -1,3 +1,6 @@
+import importlib
+from pathlib import Path
+
 import pytest
 from gpu.machines import opened
 
@@ -6,6 +9,12 @@ from gpu.machines import opened
 def device(request):
     """Each back end. On a Mac, `webgpu` is Metal."""
     return opened(request.param)
+
+
+@pytest.fixture
+def networks(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    return importlib.import_module("nnue_networks")
 
 
 @pytest.fixture(params=["webgpu", "least", "shim", "cuda"])

@@ -44,7 +44,7 @@ void atomic_add4(float*, float, float, float, float);
 
 #ifndef SHIM_RUNTIME
 #define __global__
-#define __launch_bounds__(n)
+#define __launch_bounds__(...)
 #define __shared__ static __attribute__((section("shared_memory")))
 #define __align__(n) __attribute__((aligned(n)))
 #define __popc __builtin_popcount

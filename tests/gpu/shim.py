@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 HERE = Path(__file__).parent
-KERNEL = re.compile(r"__launch_bounds__\(\d+\) (\w+)\(\s*([^)]*)\) \{(.*?)\n\}", re.DOTALL)
+KERNEL = re.compile(r"__launch_bounds__\([\d, ]+\) (\w+)\(\s*([^)]*)\) \{(.*?)\n\}", re.DOTALL)
 SECTOR = 32
 
 # Without C++'s headers and libraries, g++ takes a fraction of the time.

@@ -16,15 +16,14 @@ def gpu(request):
 
 @pytest.mark.thorough(but="shim|cuda")
 def test_the_threat_network_learns_as_on_the_host(gpu):
-    records = chess.from_fens(list(stormphrax.random_fens(40)))
-    records["score"] = np.arange(40) * 30 - 600
+    records = chess.from_fens(list(stormphrax.random_fens(301)))
+    records["score"] = np.arange(301) * 4 - 600
     ours, host = (chess.Model(chess.standard_network("threats", 8), device=x) for x in (gpu, "cpu"))
-    for _ in range(2):
-        loss = host.trainer.step(host.batch(records))
-        assert ours.trainer.step(ours.batch(records)) == pytest.approx(loss, rel=1e-4)
+    loss = host.trainer.step(host.batch(records))
+    assert ours.trainer.step(ours.batch(records)) == pytest.approx(loss, rel=1e-5)
     found, expected = (x.trainer.get_state()["momentum"] for x in (ours, host))
     for name, array in expected.items():
-        assert abs(found[name] - array).max() < 2e-3 * abs(array).max(), name
+        np.testing.assert_allclose(found[name], array, 1e-4, 3e-5 * abs(array).max(), err_msg=name)
 
 
 def test_inputs_are_exact_and_never_cut(gpu):

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,21 +14,17 @@ from tensorweld._runtime import devices
 from tensorweld.chess._data.sample import load_sample
 
 
-@pytest.fixture
-def networks(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
-    return pytest.importorskip("nnue_networks")
-
-
+@pytest.mark.thorough(but="cuda|webgpu-(small|wide)|shim-deep")
 @pytest.mark.parametrize("net", ["small", "wide", "deep"])
 def test_chess_networks_learn_as_the_reference_does(device, networks, net):
-    batch = networks.batch(net, size=40)
+    """The batch fills many workgroups and two windows of rows, and leaves a short one of each."""
+    batch = networks.batch(net, size=301)
     ours, oracle = (networks.trainer(net, device=name) for name in (device, "reference"))
-    for _ in range(2):
-        assert ours.step(batch) == pytest.approx(oracle.step(batch), rel=1e-4)
+    assert ours.step(batch) == pytest.approx(oracle.step(batch), rel=1e-5)
     found, expected = (x.get_state()["momentum"] for x in (ours, oracle))
     for name, array in expected.items():
-        assert abs(found[name] - array).max() < 2e-3 * abs(array).max(), name
+        np.testing.assert_allclose(found[name], array, 1e-4, 3e-5 * abs(array).max(), err_msg=name)
+    assert ours.step(batch) == pytest.approx(oracle.step(batch), rel=1e-4)
 
 
 @pytest.mark.parametrize("net", ["small", "wide", "deep"])

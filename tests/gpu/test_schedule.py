@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
-from gpu.machines import fresh_shim, opened, restricted
+from gpu.machines import fresh_shim, opened, restricted, usable
 
 import tensorweld as tw
 from tensorweld import nn
+from tensorweld._backends.webgpu.device import WebGpu, _adapters
+from tensorweld._runtime import devices
 
 RANDOM = np.random.default_rng(0)
 
@@ -115,6 +117,37 @@ def test_tensor_cores_are_used_only_where_allowed():
 def test_tensor_cores_are_exact_on_short_numbers(kind):
     arrays = whole(1500, 40), whole(40, 1410), whole(1410)
     schedules(opened(kind), lambda x, w, b: x @ w + b, *arrays, fast_math=True)
+
+
+@pytest.mark.parametrize("kind", ["shim", "cuda"])
+def test_products_of_bfloat16_take_tensor_cores_and_are_exact(kind):
+    def products(x, w):
+        wide = x.astype(tw.float32) @ w.astype(tw.float32)
+        return wide, w.T @ x.T
+
+    arrays = whole(70, 45, dtype=tw.bfloat16), whole(45, 100, dtype=tw.bfloat16)
+    assert all("in bfloat16" in text for text in schedules(opened(kind), products, *arrays))
+
+
+def test_mixed_precision_asks_for_tensor_cores():
+    x, w = (RANDOM.normal(size=shape).astype(np.float32) for shape in ((70, 45), (45, 100)))
+    product = tw.jit(tw.matmul, device=opened("shim"), precision="mixed")
+    rounded = [array.astype(tw.bfloat16).astype(np.float64) for array in (x, w)]
+    np.testing.assert_allclose(np.asarray(product(x, w)), np.matmul(*rounded), atol=1e-5)
+    assert "in bfloat16" in product.plan(x, w).kernels[-1].schedule
+
+
+def test_a_table_beyond_one_binding_is_bound_in_pieces():
+    def step(table, marks, ids):
+        slope = tw.grad(lambda table: (table[ids].sum(1) ** 2).sum())(table)
+        return table - slope, marks + 1, marks[ids]
+
+    usable("webgpu")
+    devices._opened["least999"] = WebGpu("least999", _adapters()[0], binding_bytes=4096)
+    ids = RANDOM.integers(0, 70, (9, 5), np.int32)
+    schedules("least999", step, whole(70, 32), whole(70, 67, dtype=np.int8), ids)
+    with pytest.raises(MemoryError, match="has a run-time size"):
+        tw.jit(tw.abs, device="least999", dynamic_axes={0: {0: "rows"}})(whole(2000))
 
 
 def test_indices_of_64_bits(monkeypatch):

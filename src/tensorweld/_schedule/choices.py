@@ -244,6 +244,14 @@ class Link(Choice):
 
 
 @dataclass(frozen=True)
+class Grouping(Choice):
+    """The id by which a chain's rows are put in order, within windows of so many."""
+
+    pick: int | None = None
+    window: int = 1
+
+
+@dataclass(frozen=True)
 class Waiting(Choice):
     """Whether a chain that the host waits for takes in stages that the host does not need."""
 

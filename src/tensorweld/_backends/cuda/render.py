@@ -9,7 +9,7 @@ from tensorweld._backends.gpu.render import SIGNS, Renderer
 from tensorweld._core import dtypes
 from tensorweld._core.dtypes import DType
 from tensorweld._loops.gpu.builder import Shader
-from tensorweld._loops.ir import Cell, Register
+from tensorweld._loops.ir import Cell, For, Register
 from tensorweld._schedule.target import THREADS, VECTOR_BYTES
 from tensorweld._stages.expression import Buffer
 
@@ -93,7 +93,7 @@ class _Cuda(Renderer):
         arguments = list(shader.arguments.values())
         parameters += [f"i64 given{n}" for n in range(len(arguments))]
         self.lines = [
-            f'extern "C" __global__ void __launch_bounds__({THREADS}) {name}(',
+            f'extern "C" __global__ void __launch_bounds__({THREADS}, {shader.resident}) {name}(',
             f"    {', '.join(parameters)}) {{",
             *(
                 f"  __shared__ __align__({VECTOR_BYTES}) {_type(x.dtype)} {names[x]}[{x.size}];"
@@ -116,6 +116,9 @@ class _Cuda(Renderer):
     def declaration(self, register: Register, value: str, changes: bool) -> str:
         kind = _type(register.dtype) if register.lanes == 1 else "auto"
         return f"{'const ' * (not changes)}{kind} {self.names[register]} = {value}"
+
+    def _loop(self, loop: For) -> str:
+        return f'_Pragma("unroll {loop.unrolled}") {super()._loop(loop)}'
 
     def binary(self, opcode: str, x: Register, y: Register) -> str:
         left, right = self.names[x], self.names[y]

@@ -42,6 +42,8 @@ class Shader(Function):
     stored: dict[Buffer, set[int]] = field(default_factory=lambda: defaultdict(set))
     pieces: dict[Buffer, list[Buffer]] = field(default_factory=dict)  # bound in its place
     has_barriers: bool = False
+    # Workgroups that must fit a multiprocessor's registers. Untold, ptxas spills to fit in more.
+    resident: int = 1
 
 
 class ThreadBuilder(Builder):

@@ -26,6 +26,9 @@ from tensorweld._stages.expression import (
     identity,
     walk,
 )
+from tensorweld._stages.stage import Stage
+
+_TERMS_ON_THEIR_WAY, _MOST_STEPS = 16, 4
 
 
 def generate_grid(emitter: ThreadEmitter, grid: Grid, group: Register) -> None:
@@ -35,17 +38,32 @@ def generate_grid(emitter: ThreadEmitter, grid: Grid, group: Register) -> None:
     active = emitter.allowed(stage, position < total)
     if grid.lanes > 1:  # idle threads sum no terms, but must reach the barriers
         emitter.place(grid.parallel, least(position, total - 1))
-        _reductions(emitter, grid, lane, active)
+        _reductions(emitter, grid, lane, active := active & emitter.value(_wanted(stage)))
         with builder.when(active & lane.equals(0)):
             emitter.stores(stage.stores, grid.atomic)
         return
     with builder.when(active), ExitStack() as loops:
         emitter.place(grid.parallel, position)
-        _reductions(emitter, grid, lane, active)
+        if _wanted(stage) is not TRUE:
+            loops.enter_context(builder.when(emitter.value(_wanted(stage))))
+        _reductions(emitter, grid, lane, None)
         emitter.hoist([store.value for store in stage.stores], grid.serial)
         for axis in grid.serial:
-            _enter(emitter, loops, axis, _limit([store.guard for store in stage.stores], axis))
+            end = _limit([store.guard for store in stage.stores], axis)
+            _enter(emitter, loops, axis, end, _steps(len(stage.stores)))
         emitter.stores(stage.stores, grid.atomic)
+
+
+def _steps(terms: int) -> int:
+    """How many steps of a loop to write out. Left to itself, ptxas may take all the registers."""
+    return min(max(_TERMS_ON_THEIR_WAY // terms, 1), _MOST_STEPS)
+
+
+def _wanted(stage: Stage) -> Value:
+    """A condition without which no sum of an iteration is stored."""
+    guard, *others = {store.guard for store in stage.stores}
+    is_known = not others and not any(isinstance(item, Reduce) for item in walk([guard]))
+    return guard if stage.reductions and is_known else TRUE
 
 
 def _limit(guards: Sequence[Value], axis: Var) -> Dim:
@@ -55,11 +73,14 @@ def _limit(guards: Sequence[Value], axis: Var) -> Dim:
     return axis.extent if limit is None else minimum(limit, axis.extent)
 
 
-def _enter(emitter: ThreadEmitter, loops: ExitStack, axis: Var, end: Dim) -> None:
-    emitter.builder.known[axis] = loops.enter_context(emitter.builder.loop(0, emitter.dim(end)))
+def _enter(emitter: ThreadEmitter, loops: ExitStack, axis: Var, end: Dim, steps: int = 1) -> None:
+    loop = emitter.builder.loop(0, emitter.dim(end), steps)
+    emitter.builder.known[axis] = loops.enter_context(loop)
 
 
-def _reductions(emitter: ThreadEmitter, grid: Grid, lane: Register, active: Register) -> None:
+def _reductions(
+    emitter: ThreadEmitter, grid: Grid, lane: Register, active: Register | None
+) -> None:
     """Reductions over the same axes share a loop, and so their common loads."""
     builder, lanes, stage = emitter.builder, grid.lanes, grid.stage
     together: dict[tuple[tuple[Var, ...], Dim], list[Reduce]] = defaultdict(list)
@@ -69,16 +90,19 @@ def _reductions(emitter: ThreadEmitter, grid: Grid, lane: Register, active: Regi
     overwrites = any(load.buffer in stage.written for load in stage.loads)
     for ((*outer, last), end), totals in together.items():
         cells = {x: builder.cell(emitter.value(identity(x.combine, x.dtype))) for x in totals}
-        emitter.hoist([total.body for total in totals], (*outer, last))
         run = Var(last.name, last.extent // grid.unrolled)
+        at_once = _steps(len(totals) * grid.unrolled)
         with ExitStack() as loops:
+            if active:
+                loops.enter_context(builder.when(active))
+            emitter.hoist([total.body for total in totals], (*outer, last))
             if lanes == 1:
                 for axis in outer:
                     _enter(emitter, loops, axis, axis.extent)
-                _enter(emitter, loops, run, ceiling_divide(end, grid.unrolled))
+                _enter(emitter, loops, run, ceiling_divide(end, grid.unrolled), at_once)
             else:
                 steps = emitter.dim(count([*outer, run])) + (lanes - 1) - lane
-                step = builder.loop(0, active.choose(builder.split(steps, lanes)[0], 0))
+                step = builder.loop(0, builder.split(steps, lanes)[0], at_once)
                 emitter.place([*outer, run], loops.enter_context(step) * lanes + lane)
             places = [run.index * grid.unrolled + n for n in range(grid.unrolled)]
             _add_terms(emitter, cells, [Rewriter({last: place}) for place in places])

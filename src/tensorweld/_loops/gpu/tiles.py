@@ -52,6 +52,8 @@ class _Tile:
     def generate(self) -> None:
         emitter, builder, tiles = self.emitter, self.builder, self.tiles
         sums = {total: self._contract(total) for total in tiles.stage.reductions}
+        if [total.dtype for total in sums] == [dtypes.float32]:
+            builder.function.resident = 2  # one multiplies while the other waits for its loads
         height, width = emitter.dim(count(tiles.rows)), emitter.dim(count(tiles.columns))
         for i, row in enumerate(self.rows):
             with builder.when(self.active & (self.top + row < height)):
@@ -116,7 +118,7 @@ class _Tile:
     def _multiply(self, left: Buffer, right: Buffer, cells: list[list[Cell]]) -> None:
         size = left.dtype.itemsize
         run = math.gcd(len(self.rows), VECTOR_BYTES // size) if size >= 4 else 1
-        with self.builder.loop(0, self.tiles.depth) as term:
+        with self.builder.loop(0, self.tiles.depth, self.tiles.depth) as term:
             xs, ys = self._read(left, term, self.rows, run), self._read(right, term, self.columns)
             for (i, x), (j, y) in itertools.product(enumerate(xs), enumerate(ys)):
                 cell = cells[i][j]

@@ -6,10 +6,13 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
+from tensorweld._core.index import bounds
 from tensorweld._schedule.apply.gpu.rows import needs_atomics, pitch_of
 from tensorweld._schedule.apply.gpu.ties import commutes
 from tensorweld._schedule.choices import Waiting
 from tensorweld._schedule.chooser import Chooser, Question
+from tensorweld._schedule.launches import bindings, buffers_of
+from tensorweld._schedule.target import GpuTarget
 from tensorweld._stages.canonical import spelled
 from tensorweld._stages.expression import Buffer, Load
 from tensorweld._stages.stage import Conflict, Stage, Store
@@ -68,6 +71,25 @@ def chains_of(
         like = (phases[stage], stage.axes[0].extent, stage in early) if stage in joined else stage
         groups[like].append(stage)
     return _in_order(list(groups.values()), joins)
+
+
+def cheapest_cut(
+    chain: Sequence[Stage], users: Mapping[Buffer, Sequence[Stage]], target: GpuTarget
+) -> int:
+    """Where to cut a chain that is too much for one kernel: where least passes, if two suffice."""
+
+    def fits(part: Sequence[Stage]) -> bool:
+        own, reached = set(part), {x for stage in part for x in buffers_of(stage)}
+        bound = (x for x in reached if x.role == "external" or not own.issuperset(users[x]))
+        return bindings(bound, target) < target.most_buffers
+
+    def passed(cut: int) -> int:
+        made = {buffer for stage in chain[:cut] for buffer in stage.written}
+        read = {load.buffer for stage in chain[cut:] for load in stage.loads}
+        return sum(bounds(buffer.bytes)[1] for buffer in made & read)
+
+    cuts = [n for n in range(1, len(chain)) if fits(chain[:n]) and fits(chain[n:])]
+    return min(cuts, key=passed) if cuts and not fits(chain) else len(chain) // 2
 
 
 def _is_read(tie: Conflict) -> bool:

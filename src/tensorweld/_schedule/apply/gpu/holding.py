@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tensorweld._core.caching import cached_property
 from tensorweld._core.dtypes import DType
 from tensorweld._core.index import Dim, Var, bounds, ceiling_divide, minimum, ravel
+from tensorweld._schedule.apply.gpu.grouping import with_shared_picks
+from tensorweld._schedule.apply.gpu.integers import looked_up
 from tensorweld._schedule.apply.gpu.mapping import Mapper
 from tensorweld._schedule.apply.gpu.races import trips
 from tensorweld._schedule.apply.gpu.rows import needs_atomics, pitch_of
@@ -19,7 +21,7 @@ from tensorweld._schedule.chooser import Question
 from tensorweld._schedule.launches import Chain, Grid, bindings, buffers_of, count
 from tensorweld._schedule.target import THREADS, VECTOR_BYTES, GpuTarget
 from tensorweld._stages.canonical import signature
-from tensorweld._stages.expression import Buffer, Load
+from tensorweld._stages.expression import Buffer, Load, Rewriter
 from tensorweld._stages.stage import Relocation, Stage, Store, axes_over, same_offset
 
 _WORD = 4  # bytes that WebGPU gives even a narrower element of workgroup memory
@@ -104,9 +106,15 @@ class HoldingQuestion(Question[Holding]):
 
 
 def chained(
-    stages: Sequence[Stage], users: Mapping[Buffer, Sequence[Stage]], mapper: Mapper
+    stages: Sequence[Stage],
+    users: Mapping[Buffer, Sequence[Stage]],
+    order: Buffer | None,
+    mapper: Mapper,
 ) -> Chain | None:
-    """None, if one kernel cannot reach so many buffers or loop so long."""
+    """None, if one kernel cannot reach so many buffers or loop so long.
+
+    Rows are dealt to workgroups as `order` lists them, if it is given.
+    """
     question, target = HoldingQuestion(stages, users, mapper.target), mapper.target
     if not question.allows(Holding()):
         return None
@@ -114,27 +122,31 @@ def chained(
     rows, total = choice.rows, stages[0].axes[0].extent
     group = Var("group", ceiling_divide(total, rows))
     member = Var("member", 1 if rows == 1 else minimum(rows, total - group.index * rows))
+    own = group.index * rows + member.index
+    if order := order if rows > 1 else None:
+        own = looked_up(Load(order, own), total)
     starts, lengths = question.places(choice)
     memories = {
         x: Buffer("held", x, (n,), "workspace", per_thread=True) for x, n in lengths.items()
     }
-    places = {
-        held.buffer: _shifted(memories[held.buffer.dtype], start - group.index * rows * held.pitch)
-        for held, start in starts.items()
-    }
+
+    def places(stage: Stage) -> dict[Buffer, Relocation]:
+        shift = member.index - stage.axes[0].index
+        return {
+            x.buffer: _shifted(memories[x.buffer.dtype], start + shift * x.pitch)
+            for x, start in starts.items()
+        }
 
     def of_group(stage: Stage) -> Stage:
-        return stage.narrowed(stage.axes[0], group.index * rows, member)
+        return stage.rewritten(Rewriter({stage.axes[0]: own}), (member, *stage.axes[1:]))
 
-    links = []
+    links, exported = [], [held.buffer for held in starts if held.exported]
     for number, whole in enumerate(stages):
         for held in (x for x in starts if x.fetched and x.first == number):
-            (store,) = (fetch := of_group(_copy(held, total))).stores
-            buffer, offset = places[held.buffer](store.offset)
-            fetch = replace(fetch, stores=(Store(buffer, offset, store.value),))
-            links.append(mapper.mapped(fetch, chained=True))
-        stage = _moved(of_group(whole), places, [x.buffer for x in starts if x.exported])
-        links.append(mapper.mapped(summed_in_registers(stage), needs_atomics(whole), chained=True))
+            links.append(mapper.mapped(of_group(_fetching(held, total, places)), chained=True))
+        stage = summed_in_registers(of_group(_moved(whole, places(whole), exported)))
+        for link in with_shared_picks(stage, member, rows, own) if order else [stage]:
+            links.append(mapper.mapped(link, needs_atomics(whole), chained=True))
     grids = tuple(link for link in links if isinstance(link, Grid))
     reached = bindings((x for link in links for x in buffers_of(link.stage)), target)
     fits = reached <= target.most_buffers and sum(map(_trips, grids)) <= target.most_trips
@@ -145,10 +157,12 @@ def _shifted(memory: Buffer, shift: Dim) -> Relocation:
     return lambda offset: (memory, offset + shift)
 
 
-def _copy(held: Held, rows: Dim) -> Stage:
+def _fetching(
+    held: Held, rows: Dim, places: Callable[[Stage], Mapping[Buffer, Relocation]]
+) -> Stage:
     axes, index = axes_over((rows, held.pitch))
-    offset = ravel(index, (rows, held.pitch))
-    return Stage("pack", axes, (Store(held.buffer, offset, Load(held.buffer, offset)),))
+    source, stage = Load(held.buffer, ravel(index, (rows, held.pitch))), Stage("pack", axes, ())
+    return replace(stage, stores=(Store(*places(stage)[held.buffer](source.offset), source),))
 
 
 def _moved(stage: Stage, places: Mapping[Buffer, Relocation], exported: Iterable[Buffer]) -> Stage:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from tensorweld._core import dtypes
 from tensorweld._schedule.apply.gpu.bundles import bundled
-from tensorweld._schedule.apply.gpu.chains import chains_of
+from tensorweld._schedule.apply.gpu.chains import chains_of, cheapest_cut
 from tensorweld._schedule.apply.gpu.ends import with_ends
 from tensorweld._schedule.apply.gpu.fixed_order import in_fixed_order
+from tensorweld._schedule.apply.gpu.grouping import GroupingQuestion, ordering
 from tensorweld._schedule.apply.gpu.holding import chained
 from tensorweld._schedule.apply.gpu.mapping import Mapper
 from tensorweld._schedule.apply.gpu.races import separated, within_bindings, without_long_sums
@@ -41,12 +42,14 @@ def schedule(
 ) -> Schedule:
     """`awaited` are the buffers that the host reads after every call."""
     stages = _parallel(_gated(lowered), target, chooser)
-    originals = _in_rows(stages, target, chooser)
+    originals, orders = _in_rows(stages, target, chooser)
     ties = ties_of(list(originals))
+    for stage, order in orders.items():
+        ties[stage].append(Conflict(order, order.stores[0], None))
     wanted = [stage for stage in originals if not stage.written.isdisjoint(awaited)]
     early = with_needs(wanted, {stage: [x.stage for x in own] for stage, own in ties.items()})
     links = {stage for stage, original in originals.items() if stage is not original}
-    parts = _Parts(originals, ties, Mapper(target, chooser))
+    parts = _Parts(originals, orders, ties, Mapper(target, chooser))
     for group in chains_of(ties, links, early, chooser):
         parts.add(group)
     head = with_needs([parts.last[stage] for stage in wanted], parts.needs)
@@ -63,16 +66,29 @@ def _parallel(stages: Sequence[Stage], target: GpuTarget, chooser: Chooser) -> l
     return [piece for stage in pieces for piece in within_bindings(stage, target)]
 
 
-def _in_rows(stages: Sequence[Stage], target: GpuTarget, chooser: Chooser) -> dict[Stage, Stage]:
-    """Each stage, under a copy that goes by rows if it may join a chain, and else under itself."""
+def _in_rows(
+    stages: Sequence[Stage], target: GpuTarget, chooser: Chooser
+) -> tuple[dict[Stage, Stage], dict[Stage, Stage]]:
+    """Each stage, under a copy that goes by rows if it may join a chain, and else under itself.
+
+    Then, for those that want their rows in another order, the added stage that finds it.
+    """
     scattered = {stage.axes[0].extent for stage in stages if scatters_lists(stage)}
-    found = {}
+    originals: dict[Stage, Stage] = {}
+    orders, made = {}, dict[Hashable, Stage]()
     for stage in stages:
-        axes = 0
+        link = stage
         if stage.axes and len(stages) > 1:
-            axes = chooser.ask(LinkQuestion(stage, stage.axes[0].extent in scattered, target)).axes
-        found[replace(in_rows(stage, axes)) if axes else stage] = stage
-    return found
+            asked = LinkQuestion(stage, stage.axes[0].extent in scattered, target)
+            link = replace(in_rows(stage, axes)) if (axes := chooser.ask(asked).axes) else stage
+        if link is not stage and (question := GroupingQuestion(link, target)).picks:
+            choice = chooser.ask(question)
+            if choice.pick is not None:
+                key = link.axes[0], question.picks[choice.pick], choice.window
+                orders[link] = order = made[key] = made.get(key) or ordering(*key)
+                originals[order] = order
+        originals[link] = stage
+    return originals, orders
 
 
 class _Parts:
@@ -81,10 +97,12 @@ class _Parts:
     def __init__(
         self,
         originals: Mapping[Stage, Stage],
+        orders: Mapping[Stage, Stage],
         ties: Mapping[Stage, Sequence[Conflict]],
         mapper: Mapper,
     ) -> None:
         self._originals, self._ties, self._mapper = originals, ties, mapper
+        self._orders = {stage: order.stores[0].buffer for stage, order in orders.items()}
         self.needs: dict[Part, list[Part]] = {}
         self.last: dict[Stage, Part] = {}
         self._users: dict[Buffer, list[Stage]] = defaultdict(list)
@@ -93,13 +111,15 @@ class _Parts:
                 self._users[buffer].append(stage)
 
     def add(self, group: Sequence[Stage]) -> None:
+        order = next((self._orders[stage] for stage in group if stage in self._orders), None)
         if len(group) == 1:
             self._note(group, list(self._alone(self._originals[group[0]])))
-        elif chain := chained(group, self._users, self._mapper):
+        elif chain := chained(group, self._users, order, self._mapper):
             self._note(group, [chain])
         else:
-            self.add(group[: len(group) // 2])
-            self.add(group[len(group) // 2 :])
+            cut = cheapest_cut(group, self._users, self._mapper.target)
+            self.add(group[:cut])
+            self.add(group[cut:])
 
     def _alone(self, stage: Stage) -> Iterator[Part]:
         if stage.stores[0].combine:

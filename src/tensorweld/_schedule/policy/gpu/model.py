@@ -14,6 +14,7 @@ _DECIDERS: dict[type[choices.Choice], Callable[[Any, GpuTarget], choices.Choice]
     choices.Transposes: lookups.choose_transposes,
     choices.Ends: lookups.choose_ends,
     choices.Link: chains.choose_link,
+    choices.Grouping: lookups.choose_grouping,
     choices.Waiting: chains.choose_waiting,
     choices.Holding: chains.choose_holding,
     choices.Bundles: chains.choose_bundles,
