@@ -59,8 +59,9 @@ def agree(device, function, *calls, **options):
     return compiled.plan(*arrays)
 
 
-def sorting_kernels(plan):
-    return sum(kernel.name == "sort ids" for kernel in plan.preparations)
+def sorting_passes(plan):
+    formulas = (kernel.formula for kernel in (*plan.kernels, *plan.preparations))
+    return sum(text.count("\n  order[") for text in formulas)
 
 
 def test_without_the_option_a_scatter_is_found_to_be_unordered(unordered):
@@ -77,7 +78,7 @@ def test_scatters_of_any_length(any_device, unordered):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("rows", [3, 70_000])
+@pytest.mark.parametrize("rows", [3, 40, 70_000])
 def test_a_row_with_more_entries_than_a_loop_may_take(rows):
     ids = np.where(RANDOM.random(700_001) < 0.9, np.int32(1), skewed(rows, 700_001))
     sizes = {0: {0: "rows"}, 1: BATCH, 2: BATCH}
@@ -136,7 +137,7 @@ def bucketed(w, x, bucket):
 
 
 FORMS = {
-    bags: (whole(9, 5), whole(9, 2), skewed(10, 100, 6) - 1),
+    bags: (whole(49, 5), whole(49, 2), skewed(50, 100, 6) - 1),
     along_rows: (whole(30, 7), skewed(7, 30, 12)),
     two_lookups: (whole(6, 5, 2), skewed(6, 40), skewed(5, 40)),
     of_products: (whole(20, 9), whole(1, 9), skewed(20, 300), whole(300, 11), whole(11, 9)),
@@ -147,13 +148,14 @@ FORMS = {
 }
 
 
-@pytest.mark.thorough(but="least-(bags|along_rows|of_products|of_many_buffers)")
+@pytest.mark.thorough(but="least-(bags|along_rows)")
 @pytest.mark.parametrize("function", FORMS, ids=lambda x: x.__name__)
 def test_scatters_of_every_form(any_device, function, unordered):
     agree(any_device, function, FORMS[function])
     assert not unordered()
 
 
+@pytest.mark.thorough
 def test_it_needs_no_int64():
     agree(restricted([]), tw.scatter_add, (whole(20, 2), skewed(20, 300), whole(300, 2)))
 
@@ -163,7 +165,7 @@ def test_scatters_by_the_same_ids_share_a_sort():
         return tw.scatter_max(table, ids, rows)
 
     arrays, compiled = FORMS[extremes], tw.jit(device=opened("webgpu"), deterministic=True)
-    both, alone = (sorting_kernels(compiled(x).plan(*arrays)) for x in (extremes, one))
+    both, alone = (sorting_passes(compiled(x).plan(*arrays)) for x in (extremes, one))
     assert both == alone > 0
 
 
@@ -178,11 +180,11 @@ def test_overlapping_windows_need_no_sort(device, size, stride, dilation, unorde
     w = whole(4, 3, size)
     calls = [(whole(2, 3, length), w) for length in (7, 12, 13)]
     plan = agree(device, gradient, *calls, dynamic_axes={0: {2: "length"}})
-    assert not sorting_kernels(plan) and not unordered()
+    assert not sorting_passes(plan) and not unordered()
 
 
 def test_the_bits_are_the_same_on_every_run():
-    """Mesa spreads workgroups over its threads, so with atomics these sums differ each time."""
+    """Mesa spreads workgroups over its threads, so with atomics these sums vary."""
     ids, rows = skewed(20, 6000), RANDOM.normal(size=(6000, 32)).astype(np.float32)
     add = tw.jit(tw.scatter_add, device=opened("webgpu"), deterministic=True)
     runs = {np.asarray(add(np.zeros((20, 32), np.float32), ids, rows)).tobytes() for _ in range(5)}
@@ -198,7 +200,7 @@ def test_sizes_beyond_its_counts_are_refused(monkeypatch):
     )
     monkeypatch.setattr(integers, "MOST", 99)
     with pytest.raises(tw.DeviceError, match="a scatter may have up to"):
-        add(whole(3), skewed(3, 100), whole(100))
+        add(whole(40), skewed(40, 100), whole(100))
 
 
 @pytest.mark.thorough

@@ -90,6 +90,7 @@ def test_it_finds_what_is_faster_in_its_time_and_changes_no_weight(device, clock
     assert not new_trainer(device, deterministic=True).set_choices(tuned.get_choices())
 
 
+@pytest.mark.thorough
 def test_what_is_no_faster_is_not_kept_and_another_card_searches_again(clock, monkeypatch):
     device = opened("webgpu")
     for card in ("one", "one", "another"):

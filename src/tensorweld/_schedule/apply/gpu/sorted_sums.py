@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from tensorweld._core.errors import DeviceError
 from tensorweld._core.index import (
     Dim,
     Shape,
@@ -21,7 +22,7 @@ from tensorweld._schedule.apply.gpu import sorting
 from tensorweld._schedule.apply.gpu.integers import both, computed, either, looked_up
 from tensorweld._schedule.apply.gpu.sorting import Sorted
 from tensorweld._schedule.apply.reshape import room_for
-from tensorweld._schedule.launches import count
+from tensorweld._schedule.launches import bindings, buffers_of, count
 from tensorweld._schedule.target import GpuTarget
 from tensorweld._stages.expression import (
     Buffer,
@@ -34,7 +35,6 @@ from tensorweld._stages.expression import (
 )
 from tensorweld._stages.stage import Stage, Store, axes_over
 
-_LISTS = 3  # the buffers of a `Sorted`
 Sorts = dict[tuple[Value, Dim, Dim], Sorted]  # by their key, entries and rows
 _Terms = Callable[[Dim], Value]  # of a sum, by position
 
@@ -55,7 +55,7 @@ def entries_gathered(
     """The places that are just one axis each are columns. All the others together name a row."""
     (store,) = stage.stores
     assert store.combine
-    buffer, combine, value = store.buffer, store.combine, store.value
+    buffer, combine = store.buffer, store.combine
     columns = {n: x for n in range(len(places)) if (x := _column(n, places, store.guard))}
     picked = [n for n in range(len(places)) if n not in columns]
     row_shape = tuple(buffer.shape[n] for n in picked)
@@ -72,25 +72,36 @@ def entries_gathered(
         stages, sorts[which] = sorting.sort(entry, which[0], rows)
         yield from stages
     found = sorts[which]
-    # The sums' lengths are looked up, so they cannot be stored in parts once they are made.
-    own = 1 + len(stage.after) + _LISTS + len(sorting.runs_within(found.entries))
-    if own + len(read_by(value)) > target.most_buffers:
-        aside, value = put_aside(stage, value)
-        yield aside
-
-    def term(position: Dim) -> Value:
-        return at(looked_up(Load(found.order, position), found.entries)).value(value)
-
     across = tuple(axis for axis in stage.axes if axis in columns.values())
-    levels: list[_Terms] = [term]
-    yield from _run_totals(stage, found, across, levels)
     slots, (slot,) = axes_over([found.slots], "slot")
     row, start, end = found.in_slot(slot)
     index = dict(zip(picked, unravel(looked_up(row, rows), row_shape), strict=True))
     offset = ravel([index.get(n, place) for n, place in enumerate(places)], buffer.shape)
-    result = _total_between(start, end, combine, levels, found.entries)
-    gathered = Store(buffer, offset, result, combine, computed("less", start, end), distinct=True)
-    yield replace(stage, axes=(*slots, *across), stores=(gathered,))
+
+    def sums_of(value: Value) -> list[Stage]:
+        def term(position: Dim) -> Value:
+            return at(looked_up(Load(found.order, position), found.entries)).value(value)
+
+        levels: list[_Terms] = [term]
+        runs = list(_run_totals(stage, found, across, levels))
+        total = _total_between(start, end, combine, levels, found.entries)
+        gathered = Store(buffer, offset, total, combine, computed("less", start, end), True)
+        return [*runs, replace(stage, axes=(*slots, *across), stores=(gathered,))]
+
+    # These sums' lengths are looked up, so no part of them could be stored apart later.
+    if not _fits((sums := sums_of(store.value))[-1], target):
+        aside, room = put_aside(stage, store.value)
+        sums = [aside, *sums_of(room)]
+    if not _fits(sums[-1], target):
+        raise DeviceError(
+            f"{target.name} gives a kernel only {target.most_buffers} buffers, which is too few "
+            "for a deterministic scatter of this size"
+        )
+    yield from sums
+
+
+def _fits(stage: Stage, target: GpuTarget) -> bool:
+    return bindings(buffers_of(stage), target) <= target.most_buffers
 
 
 def _column(position: int, places: Shape, guard: Value) -> Var | None:
