@@ -76,6 +76,16 @@ def test_run_time_sizes_compile_once():
     assert len(traces) == 1
 
 
+def test_a_branch_indexes_a_table_of_any_run_time_size():
+    def first(table, ids, wanted):
+        return tw.cond(wanted, lambda: tw.take(table, ids), lambda: ids * 0.0)
+
+    compiled, ids = tw.jit(first, dynamic_axes={0: {0: "n"}}), np.zeros(1, np.int64)
+    assert [compiled(np.ones(n), ids, True).tolist() for n in (1, 2, 3, 4)] == [[1]] * 4
+    with pytest.raises(IndexError, match="nothing to index"):
+        compiled(np.ones(0), ids, True)
+
+
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_branch_that_is_not_taken_neither_raises_nor_runs(device):
     table = np.arange(4.0)

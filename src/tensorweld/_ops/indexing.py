@@ -15,7 +15,7 @@ import numpy as np
 from tensorweld._core import dtypes
 from tensorweld._core.dtypes import Array
 from tensorweld._core.errors import DTypeError, IndexRangeError, ShapeError
-from tensorweld._core.index import Dim, known, product
+from tensorweld._core.index import LARGEST, Dim, known, minimum, never_negative, product
 from tensorweld._graph.node import Node, Op, Requirement, Sizes, Tangents, Type
 from tensorweld._ops.arithmetic import divide, multiply
 from tensorweld._ops.base import Linear, check_same_dtype
@@ -69,10 +69,12 @@ class Indexed(Op):
 
     def requirements(self, *inputs: Type) -> Iterable[Requirement]:
         table, ids = inputs[:2]
-        if isinstance(table.shape[self.shared], int):
+        if isinstance(rows := table.shape[self.shared], int):
+            return []
+        if never_negative(rows * LARGEST - ids.size):  # as when both have one run-time size
             return []
         message = f"{self.name}: there is nothing to index in the empty {table}"
-        return [Requirement(table.shape[self.shared] * 2**62 - ids.size, message, IndexRangeError)]
+        return [Requirement((minimum(rows, 1) - 1) * ids.size, message, IndexRangeError)]
 
     def positions(self, table: Array, ids: Array) -> tuple[tuple[Array, ...], Array]:
         """A NumPy index for the rows that `ids` names, and which of the ids name one."""
