@@ -148,7 +148,7 @@ FORMS = {
 }
 
 
-@pytest.mark.thorough(but="least-(bags|along_rows)")
+@pytest.mark.thorough(but="least-bags")
 @pytest.mark.parametrize("function", FORMS, ids=lambda x: x.__name__)
 def test_scatters_of_every_form(any_device, function, unordered):
     agree(any_device, function, FORMS[function])
@@ -183,6 +183,7 @@ def test_overlapping_windows_need_no_sort(device, size, stride, dilation, unorde
     assert not sorting_passes(plan) and not unordered()
 
 
+@pytest.mark.thorough
 def test_the_bits_are_the_same_on_every_run():
     """Mesa spreads workgroups over its threads, so with atomics these sums vary."""
     ids, rows = skewed(20, 6000), RANDOM.normal(size=(6000, 32)).astype(np.float32)

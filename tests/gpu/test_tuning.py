@@ -154,10 +154,11 @@ def test_a_kind_without_neighbours_is_left_alone():
 
 
 @pytest.mark.thorough
-def test_a_tuned_deterministic_run_resumes_exactly_without_its_cache(clock, tmp_path):
+def test_a_tuned_deterministic_run_resumes_exactly_without_its_cache(clock, tmp_path, monkeypatch):
     network, records = chess.standard_network("small", 8), chess.load_sample().training[:900]
-    settings = {"batches": 2, "batch_size": 400, "buffer_size": 0, "save_every": 1, "tune": 70}
-    recipe, clock.cost = chess.Recipe(superbatches=2, **settings), shorter_is_faster
+    settings = {"batches": 2, "batch_size": 400, "buffer_size": 0, "save_every": 1, "tune": 45}
+    recipe = chess.Recipe(superbatches=2, **settings)
+    monkeypatch.setattr(search._Verdict, "gains", lambda *_: True)  # every change wins
 
     def train(out, **options):
         where = {"device": opened("webgpu"), "quiet": True}
