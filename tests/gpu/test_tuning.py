@@ -13,7 +13,8 @@ from tensorweld._backends import tuning
 from tensorweld._backends.gpu.runner import GpuRunner
 from tensorweld._runtime import devices
 from tensorweld._schedule.choices import Choices, Chunks, Lines
-from tensorweld._schedule.policy import gpu_neighbours, search
+from tensorweld._schedule.policy import search
+from tensorweld._schedule.policy.gpu import neighbours as gpu_neighbours
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.integers(-3, 4, (700, 6)).astype(np.float32)
@@ -128,7 +129,13 @@ def test_a_loop_is_tuned_and_a_donated_argument_is_overwritten_once(device, cloc
 @pytest.mark.thorough
 def test_every_neighbour_is_right():
     def work(table, ids, x, w):
-        return tw.scatter_add(table, ids, x), x.T @ x, (x @ w).sum(1), w.T @ w
+        return (
+            tw.scatter_add(table, ids, x),
+            x.T @ x,
+            (x @ w).sum(1),
+            w.T @ w,
+            x - x.sum(1)[:, None],
+        )
 
     device, arrays = opened("webgpu"), (X[:20], IDS, X, np.tile(X[:6], 20))
     expected, kinds = tw.jit(work, device="reference")(*arrays), set()
@@ -143,7 +150,7 @@ def test_every_neighbour_is_right():
             kinds.add(type(near).__name__)
             for x, y in zip(compiled(*arrays), expected, strict=True):
                 np.testing.assert_array_equal(np.asarray(x), np.asarray(y), err_msg=str(near))
-    assert kinds >= {"Buckets", "Chunks", "Workgroups"}
+    assert kinds >= {"Buckets", "Chunks", "Holding", "Link", "Workgroups"}
 
 
 def test_a_kind_without_neighbours_is_left_alone():

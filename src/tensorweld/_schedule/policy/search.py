@@ -21,7 +21,8 @@ from tensorweld._core.errors import DTypeError
 from tensorweld._core.progress import working
 from tensorweld._schedule.choices import Choice, Choices
 from tensorweld._schedule.chooser import Question
-from tensorweld._schedule.policy import gpu_neighbours, neighbours
+from tensorweld._schedule.policy import neighbours
+from tensorweld._schedule.policy.gpu import neighbours as gpu_neighbours
 from tensorweld._schedule.policy.parts import Parts
 from tensorweld._schedule.target import CpuTarget, GpuTarget
 

@@ -7,15 +7,27 @@ from dataclasses import replace
 from typing import Any
 
 from tensorweld._core.index import bounds
+from tensorweld._schedule.apply.gpu.holding import HoldingQuestion
 from tensorweld._schedule.apply.gpu.mapping import WorkgroupsQuestion
 from tensorweld._schedule.apply.gpu.sums import BucketsQuestion, ChunksQuestion
-from tensorweld._schedule.choices import Buckets, Choice, Chunks, Workgroups
+from tensorweld._schedule.choices import (
+    Buckets,
+    Choice,
+    Chunks,
+    Ends,
+    Grouping,
+    Holding,
+    Link,
+    Transposes,
+    Waiting,
+    Workgroups,
+)
 from tensorweld._schedule.chooser import Question
 from tensorweld._schedule.launches import count
 from tensorweld._schedule.target import WARP, GpuTarget
 
-_MOST_BUCKETS = 32  # each is written out as a sum of its own
-_MOST_COPIES = 8  # and so is each of a thread's columns
+_MOST_BUCKETS = 32  # each reads all the ids
+_MOST_COPIES = 16  # each of a thread's columns or terms is written out
 _LARGEST_SIDE = 128  # of a tile, beyond which a thread's sums leave its registers
 _FIRST_TILES = ((64, 64, 16), (32, 32, 16), (16, 16, 16))  # for a product that has none
 
@@ -49,10 +61,17 @@ def _workgroups(
     stage = question.stage
     if stage.reductions:
         near = (2 * choice.lanes, choice.lanes // 2, 1) if choice.lanes > 1 else (WARP, 4)
-        yield from (Workgroups(lanes) for lanes in near)
+        yield from (Workgroups(lanes, unrolled=choice.unrolled) for lanes in near)
+        for terms in (2 * choice.unrolled, choice.unrolled // 2):
+            if terms * choice.copies <= _MOST_COPIES:
+                yield replace(choice, unrolled=terms)
     for copies in (2 * choice.copies, choice.copies // 2):
         if copies <= _MOST_COPIES:
-            yield replace(choice, copies=copies)
+            yield replace(
+                choice,
+                copies=copies,
+                adjacent=copies > 1 and (choice.adjacent or choice.copies == 1),
+            )
     if question.atomic:  # a thread that walks an axis computes once what is the same along it
         value = stage.stores[0].value
         repeats = (n for n, axis in enumerate(stage.axes) if axis not in value.variables)
@@ -78,8 +97,27 @@ def _near_tiles(choice: Workgroups, tile: tuple[int, int, int]) -> Iterator[Work
     yield replace(choice, tensor_cores=not choice.tensor_cores)
 
 
+def _holding(question: HoldingQuestion, choice: Holding, target: GpuTarget) -> Iterator[Holding]:
+    """Less of a workgroup's memory lets more of them run at once."""
+    yield from (replace(choice, rows=rows) for rows in (2 * choice.rows, choice.rows // 2))
+    made = tuple(n for n in choice.buffers if not question.options[n].exported)
+    yield replace(choice, buffers=made)
+
+
+def _waiting(question: object, choice: Waiting, target: GpuTarget) -> Iterator[Waiting]:
+    yield Waiting(not choice.longer)
+
+
+def _left_out(question: object, choice: Choice, target: GpuTarget) -> Iterator[Choice]:
+    """The model's preparation or chain may cost more than it saves."""
+    yield type(choice)()
+
+
 _VARIATIONS: dict[type[Choice], Callable[[Any, Any, GpuTarget], Iterator[Choice]]] = {
     Buckets: _buckets,
     Chunks: _chunks,
     Workgroups: _workgroups,
+    Holding: _holding,
+    Waiting: _waiting,
+    **dict.fromkeys((Ends, Grouping, Link, Transposes), _left_out),
 }
