@@ -173,9 +173,12 @@ def test_promotion_is_the_standards_and_otherwise_numpys():
         x, y = tw.ones(1, dtype=first), tw.ones(1, dtype=second)
         want = np.result_type(first, second)
         assert (x + y).dtype == tw.result_type(x, y) == tw.result_type(x.dtype, y.dtype) == want
+        assert tw.can_cast(x, y.dtype) == (want == second) == np.can_cast(first, second)
         if first in STANDARD and second in STANDARD:
             theirs = getattr(strict, first), getattr(strict, second)
-            assert tw.can_cast(x, y.dtype) == strict.can_cast(*theirs)
+            assert not promotes(first, second) or tw.can_cast(x, y.dtype) == strict.can_cast(
+                *theirs
+            )
             assert not promotes(first, second) or strict.result_type(*theirs) == getattr(
                 strict, want.name
             )

@@ -69,10 +69,9 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
 
 
 def can_cast(from_: Any, to: DTypeLike, /) -> bool:
-    """Whether the standard's promotion takes `from_` to `to`. It never leaves a kind."""
-    source, target = _dtype_of(from_), as_dtype(to)
-    kinds = {dtypes.kind(dtype).replace("u", "i") for dtype in (source, target)}
-    return len(kinds) == 1 and dtypes.promote(source, target) == target
+    """Whether promotion takes `from_` to `to`, so that `result_type(from_, to)` is `to`."""
+    target = as_dtype(to)
+    return result_type(from_, target) == target
 
 
 def isdtype(dtype: DTypeLike, kind: Any) -> bool:
