@@ -95,6 +95,9 @@ class _Wgsl(Renderer):
             if opcode.startswith("less"):
                 return f"u32({left}) {sign} u32({right})"
             return f"{left} {'!=' if opcode == 'xor' else sign} {right}"
+        if opcode == "subtract" and x.dtype.itemsize == 8:
+            # llvmpipe gets `x - y <= 0` wrong in 64 bits, once unrolling has made `y` a constant.
+            right = _opaque(self._bits(y), y.dtype)
         text = f"{left} {sign} {f'u32({right})' if opcode.startswith('shift') else right}"
         return _narrowed(text, x.dtype) if opcode in _WRAPPING else text
 
