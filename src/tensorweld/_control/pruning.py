@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
+from tensorweld._control.callbacks import Callback
 from tensorweld._control.drafts import BranchDraft, Draft, opened
 from tensorweld._graph.body import Call, Result, dependence, inputs_read, set_bits
 from tensorweld._graph.node import Node
@@ -53,7 +54,9 @@ def pruned(roots: Sequence[Node]) -> list[Node]:
     if not wanted:
         return list(roots)
 
-    def change(call: Node, inputs: list[Node]) -> Results:
+    def change(call: Node, inputs: list[Node]) -> Results | None:
+        if isinstance(call.op, Callback):
+            return None
         draft, kept = restricted(opened(call, inputs), wanted[call])
         return dict(zip(kept, draft.close(), strict=True))
 

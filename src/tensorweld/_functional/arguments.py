@@ -29,10 +29,11 @@ _DIRECT = frozenset(dtypes.NATIVE) - {dtypes.bool_}
 
 
 class ShapeDtypeStruct:
-    """A shape and a dtype without values, to give to `jit(f).plan` in place of a tensor."""
+    """A shape and a dtype without values, for `jit(f).plan` and `pure_callback`."""
 
-    def __init__(self, shape: Sequence[int], dtype: Any) -> None:
-        self.shape, self.dtype = tuple(map(int, as_shape(shape))), dtypes.as_dtype(dtype)
+    def __init__(self, shape: Sequence[Any], dtype: Any) -> None:
+        self.shape: tuple[Any, ...] = as_shape(shape)  # ints, or symbols as in a traced tensor's
+        self.dtype = dtypes.as_dtype(dtype)
 
     def __repr__(self) -> str:
         return f"ShapeDtypeStruct({self.shape}, {self.dtype})"

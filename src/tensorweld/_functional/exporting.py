@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tensorweld._control.callbacks import callbacks_in
 from tensorweld._core.errors import InputError
 from tensorweld._files import atomic_output
 from tensorweld._functional.header import check_name, header
@@ -46,6 +47,11 @@ def export(
     processor = processors.named(target)
     staged, arguments, sizes = _on_one_thread(fun, options)._described(examples, {}, [])
     executable = staged.executable
+    if callbacks := callbacks_in(executable.program.nodes):
+        raise InputError(
+            f"export: the function calls {callbacks[0].title} through pure_callback, and exported "
+            "code runs without Python"
+        )
     if (total := sum(x.nbytes for x in executable.stored)) > _MOST_STORED:
         raise InputError(
             f"export: the function closes over {total / 2**30:.1f} GiB, and at most "

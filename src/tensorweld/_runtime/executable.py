@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorweld._control.callbacks import callbacks_in
 from tensorweld._control.pruning import pruned
 from tensorweld._core.caching import cached_property
 from tensorweld._core.dtypes import Array
@@ -109,8 +110,16 @@ class Executable:
     @cached_property
     def runner(self) -> Runner:
         options, seconds = self.options, search_seconds(self.options.tune)
-        settings = options.threads, options.fast_math, seconds, bool(options.deterministic)
-        return devices.compiled(self.program, options.device, *settings)
+
+        def compiled(program: Program, seconds: float) -> Runner:
+            settings = options.threads, options.fast_math, seconds, bool(options.deterministic)
+            return devices.compiled(program, options.device, *settings)
+
+        if options.device == "reference" or not callbacks_in(self.program.nodes):
+            return compiled(self.program, seconds)
+        from tensorweld._runtime.callbacks import CallbackRunner
+
+        return CallbackRunner(self.program, options.device, compiled, seconds)
 
     def __call__(self, arrays: Sequence[Array], sizes: Sizes) -> list[Array]:
         """Run on arrays that have exactly the parameters' types and are C-ordered and aligned.

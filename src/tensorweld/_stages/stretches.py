@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from tensorweld import _ops as ops
@@ -37,29 +37,45 @@ def is_passed_on(node: Node) -> bool:
     return bool(node.inputs) and not isinstance(node.op, kinds)
 
 
+def _values(node: Node) -> list[Node]:
+    """A call that is no barrier makes all its results at once."""
+    if isinstance(node.op, Call):
+        return [Result(position, x)(node) for position, x in enumerate(node.op.results)]
+    return [node]
+
+
 class _Stored:
     """The nodes that a stretch may read, and so need not compute."""
 
-    def __init__(self, given: Collection[Node]) -> None:
-        self.given, self.makers = given, dict[Node, Stretch]()
+    def __init__(self, given: Collection[Node], barriers: Collection[Node]) -> None:
+        self.given, self.barriers, self.makers = given, barriers, dict[Node, Stretch]()
 
     def __contains__(self, node: object) -> bool:
         assert isinstance(node, Node)
-        is_made = isinstance(node.op, Result) or is_barrier(node)
+        is_made = (node.inputs[0] if isinstance(node.op, Result) else node) in self.barriers
         return is_made or node in self.given or node in self.makers
 
 
-def stretches(outputs: Sequence[Node], given: Collection[Node]) -> list[Stretch]:
-    """Each node is computed as late as possible. The last stretch is left to store the outputs."""
-    stored = _Stored(given)
-    found = [*(Stretch(x) for x in ordered(outputs) if is_barrier(x)), Stretch(None)]
+def stretches(
+    outputs: Sequence[Node],
+    given: Collection[Node],
+    cuts: Callable[[Node], bool] = is_barrier,
+    holder: Callable[[Node], Node] = unshaped,
+) -> list[Stretch]:
+    """Each node is computed as late as possible. The last stretch is left to store the outputs.
+
+    `cuts` picks the barriers, and `holder` gives the node whose memory holds another's value.
+    """
+    barriers = dict.fromkeys(filter(cuts, ordered(outputs)))
+    stored, found = _Stored(given, barriers), [*map(Stretch, barriers), Stretch(None)]
     for stretch in found:
-        roots = list(map(unshaped, stretch.barrier.inputs if stretch.barrier else outputs))
+        roots = list(map(holder, stretch.barrier.inputs if stretch.barrier else outputs))
         computed = [x for x in roots if x not in stored]
         order = ordered(computed, stop=stored)
         stretch.reads = [x for x in order if x in stored]
         for node in (x for x in (*stretch.reads, *roots) if x in stored.makers):
             stored.makers[node].stores[node] = None
         stretch.stores = dict.fromkeys(computed)
-        stored.makers |= {x: stretch for x in order if x not in stored and is_passed_on(x)}
+        made = [y for x in order if x not in stored for y in _values(x) if is_passed_on(y)]
+        stored.makers |= dict.fromkeys(made, stretch)
     return found

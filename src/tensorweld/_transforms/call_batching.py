@@ -11,11 +11,12 @@ from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from tensorweld import _ops as ops
+from tensorweld._control.callbacks import Callback
 from tensorweld._control.drafts import Bindings, BranchDraft, Carry, LoopDraft, inner, opened
 from tensorweld._core import dtypes
 from tensorweld._core.index import Dim, bounds
 from tensorweld._graph import walk
-from tensorweld._graph.body import Call, dependence
+from tensorweld._graph.body import Call, dependence, results_of
 from tensorweld._graph.node import Node, Type
 from tensorweld._transforms.idling import idling
 
@@ -33,6 +34,10 @@ Batcher: TypeAlias = Callable[[Sequence[Node], Mapping[Node, Node], Dim], list[B
 
 
 def batched_call(call: Node, given: Sequence[Batched], size: Dim, batch: Batcher) -> list[Batched]:
+    if isinstance(call.op, Callback):
+        inputs = [x.node for x in given]
+        op = call.op.stacked(inputs, [x.mapped for x in given], size)
+        return [Batched(x, True) for x in results_of(op, inputs)]
     draft = opened(call)
     outer = dict(zip(call.inputs, given, strict=True))
     stacks = _rebind(draft.constants, outer, size, lambda x: x)

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 
+from tensorweld._control.callbacks import Callback
 from tensorweld._control.pruning import Results
 from tensorweld._core.dtypes import is_float
 from tensorweld._core.errors import GraphError, TraceError
@@ -51,9 +52,12 @@ def linearise(
         op, incoming = node.op, [tangents.get(x) for x in node.inputs]
         if node in seeds:
             continue
+        if isinstance(op, Callback):
+            continue
         if isinstance(op, Call) and any(incoming):
             results[node] = call_tangents(node, incoming, in_bodies or linearise)
         elif isinstance(op, Result):
+            _refuse_callback(node, tangents)
             tangents[node] = results.get(node.inputs[0], {}).get(op.position)
         if not is_float(node.dtype) or not any(incoming):
             continue
@@ -69,6 +73,19 @@ def linearise(
             calls[call] = op.rule(node.inputs[1:], incoming[1:])
         tangents[node] = calls[call][op.position]
     return [tangents.get(output) for output in outputs]
+
+
+def _refuse_callback(result: Node, tangents: Mapping[Node, Node | None]) -> None:
+    (call,) = result.inputs
+    if (
+        isinstance(call.op, Callback)
+        and is_float(result.dtype)
+        and any(map(tangents.get, call.inputs))
+    ):
+        raise TraceError(
+            f"pure_callback({call.op.title}) has no derivative. Give it one with custom_jvp or "
+            "custom_vjp, or pass its arguments through stop_gradient"
+        )
 
 
 def transpose(
@@ -104,6 +121,11 @@ def transpose(
         if node in ends or node not in linear:
             continue
         if isinstance(op, Call):
+            if node in results and isinstance(op, Callback):
+                raise GraphError(
+                    f"pure_callback({op.title}) cannot be transposed, so it cannot take a tangent "
+                    "or a cotangent that must run the other way"
+                )
             if node in results:
                 shares = call_shares(node, results[node], linear.__contains__, totals, transpose)
                 for x, share in shares:

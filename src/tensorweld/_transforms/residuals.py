@@ -6,6 +6,7 @@ from collections.abc import Collection, Container, Sequence
 from dataclasses import replace
 
 from tensorweld import _ops as ops
+from tensorweld._control.callbacks import Callback
 from tensorweld._control.drafts import BranchDraft, LoopDraft, opened
 from tensorweld._control.pruning import Results
 from tensorweld._core.index import never_negative
@@ -29,7 +30,9 @@ def separated(roots: Sequence[Node], sources: Collection[Node]) -> list[Node]:
             new[node] = known.get(op.position) or moving[op.position]
             if op.position not in known:
                 linear.add(new[node])
-        elif isinstance(op, Call) and not linear.isdisjoint(inputs):
+        elif (
+            isinstance(op, Call) and not isinstance(op, Callback) and not linear.isdisjoint(inputs)
+        ):
             draft, new[node] = opened(node, inputs), node
             if isinstance(draft, LoopDraft):
                 parts[node] = _loop_parts(draft, linear)
