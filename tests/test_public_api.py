@@ -35,7 +35,9 @@ def own_members(kind):
     return {
         name: getattr(kind, name)
         for name, value in found.items()
-        if not name.startswith("_") and (inspect.isroutine(value) or isinstance(value, property))
+        if not name.startswith("_")
+        and hasattr(kind, name)
+        and (inspect.isroutine(value) or isinstance(value, property))
     }
 
 

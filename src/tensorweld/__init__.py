@@ -52,9 +52,13 @@ from tensorweld._functional.loops import fori_loop, scan, while_loop
 from tensorweld._functional.mapping import vmap
 from tensorweld._functional.optimize import optimize
 from tensorweld._runtime.plan import Plan
+from tensorweld._tensor import einops_backend as _einops_backend
+from tensorweld._tensor import hints as _hints
+from tensorweld._tensor.closeness import allclose, isclose
 from tensorweld._tensor.creation import (
     arange,
     asarray,
+    diag,
     empty,
     empty_like,
     eye,
@@ -125,6 +129,7 @@ from tensorweld._tensor.elementwise import (
     maximum,
     minimum,
     multiply,
+    nan_to_num,
     negative,
     nextafter,
     not_equal,
@@ -149,6 +154,8 @@ from tensorweld._tensor.elementwise import (
     where,
 )
 from tensorweld._tensor.indexing import (
+    dynamic_slice,
+    dynamic_update_slice,
     gather,
     scatter_add,
     scatter_max,
@@ -180,6 +187,7 @@ from tensorweld._tensor.manipulation import (
     repeat,
     reshape,
     roll,
+    split,
     squeeze,
     stack,
     tile,
@@ -215,6 +223,7 @@ from tensorweld._tensor.statistics import (
     sum,
     var,
 )
+from tensorweld._tensor.summaries import bincount, logsumexp, median
 from tensorweld._tensor.tensor import API_VERSION as __array_api_version__
 from tensorweld._tensor.tensor import Tensor
 from tensorweld._train.ranks import Ranks
@@ -223,17 +232,7 @@ from tensorweld._train.trainer import Trainer
 
 newaxis = None
 
-# What NumPy and JAX call things that have another name here.
-_OTHER_NAMES = {
-    "array": "asarray",
-    "concatenate": "concat",
-    "cumprod": "cumulative_prod",
-    "cumsum": "cumulative_sum",
-    "dot": "matmul, vecdot or tensordot",
-    "power": "pow",
-    "tree_util": "tree",
-    "unique": "unique_values",
-} | {f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")}
+_einops_backend.register()
 
 if TYPE_CHECKING:
     from tensorweld._core.dtypes import bfloat16
@@ -245,8 +244,7 @@ else:
 
             return importlib.import_module(f"tensorweld.{name}")
         if name != "bfloat16":
-            hint = f"; use {_OTHER_NAMES[name]}" if name in _OTHER_NAMES else ""
-            raise AttributeError(f"module 'tensorweld' has no attribute {name!r}{hint}")
+            raise _hints.missing(__name__, name, __all__)
         from tensorweld._core.dtypes import bfloat16  # slow to load, and seldom needed
 
         return bfloat16
@@ -278,6 +276,7 @@ __all__ = [
     "acosh",
     "add",
     "all",
+    "allclose",
     "any",
     "arange",
     "argmax",
@@ -291,6 +290,7 @@ __all__ = [
     "atan2",
     "atanh",
     "bfloat16",
+    "bincount",
     "bitcast",
     "bitwise_and",
     "bitwise_count",
@@ -319,9 +319,12 @@ __all__ = [
     "custom_jvp",
     "custom_vjp",
     "devices",
+    "diag",
     "diff",
     "divide",
     "dot_graph",
+    "dynamic_slice",
+    "dynamic_update_slice",
     "e",
     "einsum",
     "empty",
@@ -359,6 +362,7 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "isclose",
     "isdtype",
     "isfinite",
     "isinf",
@@ -380,17 +384,20 @@ __all__ = [
     "logical_not",
     "logical_or",
     "logical_xor",
+    "logsumexp",
     "matmul",
     "matrix_transpose",
     "max",
     "maximum",
     "mean",
+    "median",
     "meshgrid",
     "min",
     "minimum",
     "moveaxis",
     "multiply",
     "nan",
+    "nan_to_num",
     "negative",
     "newaxis",
     "nextafter",
@@ -428,6 +435,7 @@ __all__ = [
     "sin",
     "sinh",
     "sort",
+    "split",
     "sqrt",
     "square",
     "squeeze",

@@ -8,7 +8,7 @@ is Threefry-2x32, which is not meant for cryptography.
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from tensorweld._core.dtypes import DType, as_dtype, float32, float64, int64, ui
 from tensorweld._core.errors import DTypeError, ShapeError
 from tensorweld._core.index import Index, Shape, product
 from tensorweld._flags import check_flags
+from tensorweld._tensor import hints as _hints
 from tensorweld._tensor.creation import arange, asarray
 from tensorweld._tensor.elementwise import (
     bitcast,
@@ -291,3 +292,9 @@ def choice(
         totals = cumulative_sum(weights)
         picks = searchsorted(totals, totals[-1] * (1 - uniform(key, shape)))
     return take(items, picks, axis=axis)
+
+
+if not TYPE_CHECKING:  # or a type checker would accept every name
+
+    def __getattr__(name):
+        raise _hints.missing(__name__, name, __all__)

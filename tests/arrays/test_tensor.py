@@ -227,5 +227,5 @@ def test_numpy_methods(habit):
 
 def test_submodules_load_on_use_and_other_names_are_pointed_out():
     assert tw.__getattr__("testing").check_grads.__name__ == "check_grads"
-    with pytest.raises(AttributeError, match="use concat"):
+    with pytest.raises(AttributeError, match=r"use tw\.concat"):
         tw.concatenate([])

@@ -45,6 +45,7 @@ def written(name, function, *operands, smooth=True):
 ROW, MATRIX, TALL, CUBE = Operand((3,)), Operand((2, 3)), Operand((3, 2)), Operand((2, 3, 2))
 SCALAR, POSITIVE, UNIT = Operand(()), Operand((2, 3), 0.5, 3), Operand((2, 3), -0.8, 0.8)
 IDS, WHOLE = Operand((4,), 0, 2, np.int32), Operand((2, 3), 0, 7, np.int32)
+START = Operand((2,), 0, 2, np.int32)
 
 CASES = [
     *each("abs asinh atan ceil conj cos cosh erf exp expm1 floor imag negative positive", MATRIX),
@@ -117,6 +118,15 @@ CASES = [
     *each("take gather", CUBE, IDS, axis=1),
     case("take_along_axis", MATRIX, Operand((2, 4), 0, 3, np.int64)),
     *(case(f"scatter_{x}", MATRIX, IDS, Operand((4, 3))) for x in ("add", "max", "min")),
+    *each("logsumexp median", CUBE, axis=(0, -1)),
+    *each("median nan_to_num diag", ROW),
+    *each("allclose isclose", MATRIX, ROW, atol=1),
+    case("diag", MATRIX, k=1),
+    case("split", MATRIX, indices_or_sections=[1], axis=1),
+    written("bincount", lambda w, i: tw.bincount(i, w, length=3), Operand((4,)), IDS),
+    written("dynamic_slice", lambda x, i: tw.dynamic_slice(x, i, (1, 2)), MATRIX, START),
+    case("dynamic_update_slice", MATRIX, Operand((1, 2)), START),
+    written("at", lambda x, i: x.at[i].add(x[0]).at[i].multiply(x[1]), ROW, IDS),
     written("indexing", lambda x: x[::-1, None, 1:, 0], CUBE),
     written("indexing", lambda x, i: x[i, :, i], CUBE, IDS),
     written("assignment", lambda x, y: assigned(x, (1, slice(None, None, -1)), y), MATRIX, ROW),

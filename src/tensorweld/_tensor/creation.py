@@ -11,7 +11,7 @@ from tensorweld import _ops as ops
 from tensorweld._core import dtypes
 from tensorweld._core.dtypes import DType, as_dtype
 from tensorweld._core.errors import ShapeError
-from tensorweld._core.index import Dim, Index, ceiling_divide, maximum
+from tensorweld._core.index import Dim, Index, ceiling_divide, maximum, minimum
 from tensorweld._flags import check_flags
 from tensorweld._graph.node import Node
 from tensorweld._runtime import devices
@@ -199,6 +199,21 @@ def eye(
     on = _diagonal(as_shape((n_rows, n_rows if n_cols is None else n_cols))) == as_dim(k)
     default = devices.default_dtype(dtypes.float64, device)
     return asarray(on, dtype=default if dtype is None else dtype, device=device)
+
+
+def diag(x: Operand, /, k: int = 0) -> Tensor:
+    """The matrix that has the vector `x` on diagonal `k`, or that diagonal of the matrix `x`."""
+    node, offset = node_of(x), int(as_dim(k))
+    if node.rank == 1:
+        size = node.shape[0] + abs(offset)
+        lines = ops.broadcast(ops.Pad(0, 0, size)(node), (size, size), [int(offset >= 0)])
+        return Tensor(operators.where(_diagonal((size, size)) == offset, lines, False))
+    if node.rank != 2:
+        raise ShapeError(f"diag takes a vector or a matrix, not {node.type}; use vmap for several")
+    (rows, columns), row, column = node.shape, max(-offset, 0), max(offset, 0)
+    steps = Tensor(counter((maximum(minimum(rows - row, columns - column), 0),), 0))
+    places = (steps + row) * columns + steps + column
+    return Tensor(ops.Gather()(ops.reshape(node, (node.type.size,)), places._node))
 
 
 def _triangle(name: str, x: Operand, keep: operators.Binary, k: Dim) -> Tensor:

@@ -149,6 +149,28 @@ def isfinite(x: Operand, /) -> Tensor:
     return abs(floating(x)) < math.inf
 
 
+def nan_to_num(
+    x: Operand,
+    /,
+    *,
+    nan: Operand = 0.0,
+    posinf: Operand | None = None,
+    neginf: Operand | None = None,
+) -> Tensor:
+    """`x` with these in place of NaN and the infinities; by default, the largest finite floats."""
+    result = value = Tensor(node_of(x))
+    if not dtypes.is_float(value.dtype):
+        return value
+    largest = float(dtypes.finfo(value.dtype).max)
+    for found, replacement in (
+        (isnan(value), nan),
+        (value == math.inf, largest if posinf is None else posinf),
+        (value == -math.inf, -largest if neginf is None else neginf),
+    ):
+        result = where(found, node_of(replacement, value.dtype), result)
+    return result
+
+
 def sign(x: Operand, /) -> Tensor:
     """-1, 0 or 1, and NaN for NaN."""
     value = stop_gradient(x)

@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from tensorweld import _ops as ops
-from tensorweld._core.errors import ShapeError
+from tensorweld._core.errors import IndexRangeError, ShapeError
+from tensorweld._core.index import Dim, Shape, bounds
 from tensorweld._graph.node import Node
+from tensorweld._tensor.moving import MovingSlice
 from tensorweld._tensor.operands import (
+    Lazy,
     Operand,
+    ShapeLike,
     as_axis,
+    as_dim,
+    as_shape,
     common_shape,
     node_of,
     promoted,
     with_size,
 )
-from tensorweld._tensor.subscripts import checked_indices, index_node, inverse, placement
+from tensorweld._tensor.subscripts import checked_indices, get, index_node, inverse, placement, put
 from tensorweld._tensor.tensor import Tensor
 
 
@@ -72,3 +80,41 @@ def take_along_axis(x: Operand, indices: Operand, /, *, axis: int = -1) -> Tenso
     lines = common_shape(node.shape[:-1], ids.shape[:-1])
     node, ids = (ops.broadcast_to(v, (*lines, v.shape[-1])) for v in (node, ids))
     return Tensor(ops.move_axis(ops.Gather(last)(node, ids), last, along))
+
+
+def dynamic_slice(x: Operand, /, start_indices: Any, slice_sizes: ShapeLike) -> Tensor:
+    """The block of shape `slice_sizes` that has a start on each axis, which may be traced.
+
+    A negative start counts from the end. A block that does not fit raises `IndexError`.
+    """
+    node = node_of(x)
+    return Tensor(get(node, _block("dynamic_slice", node, start_indices, as_shape(slice_sizes))))
+
+
+def dynamic_update_slice(x: Operand, /, update: Operand, start_indices: Any) -> Tensor:
+    """`x` with `update`, in the dtype of `x`, where `dynamic_slice` would read it."""
+    node = node_of(x)
+    new = node_of(update, node.dtype)
+    return Tensor(put(node, _block("dynamic_update_slice", node, start_indices, new.shape), new))
+
+
+def _block(name: str, x: Node, starts: Any, sizes: Shape) -> tuple[slice | MovingSlice, ...]:
+    starts = list(starts) if isinstance(starts, list | tuple) or node_of(starts).rank else [starts]
+    if not len(starts) == len(sizes) == x.rank:
+        raise ShapeError(
+            f"{name}: {x.type} needs a start and a size for each axis, but there are "
+            f"{len(starts)} starts for a block of shape {sizes}"
+        )
+    return tuple(_side(name, *side) for side in zip(starts, sizes, x.shape, strict=True))
+
+
+def _side(name: str, start: Any, length: Dim, size: Dim) -> slice | MovingSlice:
+    if not isinstance(start, Lazy) and isinstance(start := as_dim(start), int):
+        first = start + size if start < 0 else start
+        if bounds(first)[1] < 0 or bounds(size - first - length)[1] < 0:
+            raise IndexRangeError(
+                f"{name}: {length} elements from {start} on do not fit into an axis of size {size}"
+            )
+        if isinstance(first, int):
+            return slice(first, first + length)
+    return MovingSlice(node_of(start), length, reaches_end=True) if length != 0 else slice(0, 0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 from tensorweld import _ops as ops
@@ -134,6 +135,29 @@ def unstack(x: Operand, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     """The tensors that `stack` would join into `x`."""
     rows = moveaxis(x, axis, 0)
     return tuple(rows[position] for position in range(len(rows)))
+
+
+def split(x: Operand, /, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
+    """`x` cut into a number of equal parts, or before each of a list of positions.
+
+    This is NumPy's meaning. torch's takes the sizes of the parts.
+    """
+    whole = Tensor(node_of(x))
+    along = as_axis("split", axis, whole.ndim)
+    cuts, size = as_dims(indices_or_sections), whole.shape[along]
+    if not isinstance(indices_or_sections, Sequence) and not node_of(indices_or_sections).rank:
+        count = int(cuts[0])
+        if count < 1:
+            raise ShapeError(f"split: there must be at least one part, not {count}")
+        each, left = divide(size, count)
+        if left != 0:
+            raise ShapeError(
+                f"split: an axis of size {size} does not divide into {count} equal parts; "
+                "list the positions of the cuts"
+            )
+        cuts = tuple(each * number for number in range(1, count))
+    lead = (slice(None),) * along
+    return [whole[*lead, start:stop] for start, stop in pairwise([None, *cuts, None])]
 
 
 def flip(x: Operand, /, *, axis: Axes = None) -> Tensor:

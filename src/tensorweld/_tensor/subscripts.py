@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,11 +24,22 @@ from tensorweld._graph.node import Node
 from tensorweld._tensor import operators, tracing
 from tensorweld._tensor.evaluation import settle, value_of
 from tensorweld._tensor.masks import true_positions
+from tensorweld._tensor.moving import MovingSlice, resolved
 from tensorweld._tensor.operands import Lazy, Operand, aligned, as_dim, node_of, stored
 
 _FEW = 4  # at most one such part of a tensor
 # A longer history is likely to grow with each assignment, and would be compiled again for each.
 _SHORT_VALUE, _SHORT_TABLE = 40, 600
+
+
+class Update(NamedTuple):
+    """How new values join the old: element by element, and into rows that may be named twice."""
+
+    merge: Callable[[Node, Node], Node]
+    scatter: Callable[[Node, Node, Node], Node]
+
+
+_REPLACE = Update(lambda old, new: new, ops.ScatterSet())
 
 
 def checked_indices(subject: str, ids: Node, size: Dim) -> Node:
@@ -83,9 +95,11 @@ def _element(axis: int, position: Dim, size: Dim) -> ops.Slice:
 
 
 def _item(item: Any) -> Any:
-    """One entry of a key as None, an ellipsis, a slice, a `Dim` or a node."""
-    if item is None or item is Ellipsis or isinstance(item, slice):
+    """One entry of a key as None, an ellipsis, a fixed or moving slice, a `Dim` or a node."""
+    if item is None or item is Ellipsis or isinstance(item, MovingSlice):
         return item
+    if isinstance(item, slice):
+        return resolved(item)
     if isinstance(item, int | np.integer | Index) and not isinstance(item, bool):
         return as_dim(item)
     try:
@@ -100,6 +114,10 @@ def _item(item: Any) -> Any:
 
 def _is_mask(item: Any) -> bool:
     return isinstance(item, Node) and item.dtype == dtypes.bool_
+
+
+def _may_repeat(item: Any) -> bool:
+    return isinstance(item, Node) and item.rank > 0 and not _is_mask(item)
 
 
 def _axes_taken(item: Any) -> int:
@@ -147,6 +165,8 @@ def _items(x: Node, key: Any) -> list[Any]:
 def _select(x: Node, items: list[Any]) -> _Selection:
     selection, axis, spare = _Selection(), 0, x.rank - sum(map(_axes_taken, items))
     picks = [n for n, item in enumerate(items) if isinstance(item, Node | int | Index)]
+    if any(isinstance(item, MovingSlice) for item in items):
+        picks = []  # they are all single integers, and the slice's axis stays where it is
     for number, item in enumerate(items):
         if picks and number == picks[0] and picks[-1] - picks[0] < len(picks):
             selection.place = len(selection.shape)
@@ -156,6 +176,10 @@ def _select(x: Node, items: list[Any]) -> _Selection:
         elif isinstance(item, slice):
             selection.slices.append(_slice(axis, item, sizes[0]))
             selection.shape.append(selection.slices[-1].size)
+        elif isinstance(item, MovingSlice):
+            selection.place = len(selection.shape) - len(selection.ids)
+            selection.ids[len(selection.shape)] = item.positions(axis, sizes[0])
+            selection.shape += sizes
         elif isinstance(item, int | Index):
             selection.slices.append(_element(axis, item, sizes[0]))
         else:
@@ -190,8 +214,24 @@ def inverse(order: list[int]) -> list[int]:
     return [order.index(axis) for axis in range(len(order))]
 
 
+def _in_two_steps(x: Node, items: list[Any]) -> tuple[tuple[Any, ...], tuple[Any, ...]] | None:
+    """Keys for a moving slice and for the rest, if its positions would pair with other arrays."""
+    moving = [number for number, item in enumerate(items) if isinstance(item, MovingSlice)]
+    if not moving:
+        return None
+    if len(moving) == 1 and not any(isinstance(i, Node) and (i.rank or _is_mask(i)) for i in items):
+        return None
+    before, after = items[: moving[0]], items[moving[0] + 1 :]
+    axis = sum(map(_axes_taken, before))
+    if any(item is Ellipsis for item in before):
+        axis += x.rank - sum(map(_axes_taken, items))
+    return (*(slice(None),) * axis, items[moving[0]]), (*before, slice(None), *after)
+
+
 def get(x: Node, key: Any) -> Node:
-    selection = _select(x, items := _items(x, key))
+    if steps := _in_two_steps(x, items := _items(x, key)):
+        return get(get(x, steps[0]), steps[1])
+    selection = _select(x, items)
     if rows := _as_rows(x, items, selection) if selection.ids else None:
         return ops.Gather()(*rows)
     return _picked(x, selection)
@@ -240,27 +280,33 @@ def fitted(value: Node, shape: Shape) -> Node:
     return ops.broadcast_to(value, shape)
 
 
-def put(x: Node, key: Any, operand: Operand) -> Node:
-    """`x` with `operand` in the place of `x[key]`."""
+def put(x: Node, key: Any, operand: Operand, update: Update = _REPLACE) -> Node:
+    """`x` with `operand` in the place of `x[key]`, or joined with it as `update` says."""
     items, value = _items(x, key), node_of(operand, x.dtype)
+    if steps := _in_two_steps(x, items):
+        return put(x, steps[0], put(get(x, steps[0]), steps[1], value, update))
     mask = items[0]
     if _is_mask(mask) and items[1:] == [Ellipsis] and mask.shape == x.shape[: mask.rank]:
         row = x.shape[mask.rank :]
         if value.rank <= len(row) or value.type.size == 1:  # no count is needed, so jit can do it
             stretched = ops.broadcast(mask, x.shape, range(mask.rank, x.rank))
-            return ops.where(stretched, ops.broadcast_to(fitted(value, row), x.shape), x)
+            new = update.merge(x, ops.broadcast_to(fitted(value, row), x.shape))
+            return ops.where(stretched, new, x)
+    if update is not _REPLACE and not any(map(_may_repeat, items)):
+        old = get(x, tuple(items))
+        return put(x, tuple(items), update.merge(old, fitted(value, old.shape)))
     selection = _select(x, items)
     if rows := _as_rows(x, items, selection):
         table, ids = rows
         return ops.reshape(
-            ops.ScatterSet()(table, ids, fitted(value, ids.shape + table.shape[1:])), x.shape
+            update.scatter(table, ids, fitted(value, ids.shape + table.shape[1:])), x.shape
         )
     if isinstance(x.op, ops.Data) and x.device in (None, "cpu") and not tracing.ACTIVE.get():
         # As data, the positions stay out of the code, so a loop that assigns compiles once.
         selection = _select(x, [stored(i) if isinstance(i, int) else i for i in items])
     old = _sliced(x, selection)
     if selection.ids:
-        new = _scattered(ops.reshape(old, selection.shape), selection, value)
+        new = _scattered(ops.reshape(old, selection.shape), selection, value, update)
         if not selection.slices:
             return ops.reshape(new, x.shape)
     else:
@@ -300,12 +346,12 @@ def put_now(x: Node, key: Any, operand: Operand) -> Node:
     return ops.data(array, device or value.device)
 
 
-def _scattered(view: Node, selection: _Selection, value: Node) -> Node:
+def _scattered(view: Node, selection: _Selection, value: Node, update: Update) -> Node:
     table, ids = selection.table(view), selection.offsets()
     shape = ids.shape + table.shape[1:]
     order = placement(ids.rank, selection.place, len(shape))
     rows = ops.transpose(fitted(value, tuple(shape[axis] for axis in order)), inverse(order))
-    table = ops.ScatterSet()(table, ids, rows)
+    table = update.scatter(table, ids, rows)
     unmerged = ops.reshape(table, [view.shape[axis] for axis in selection.order()])
     return ops.transpose(unmerged, inverse(selection.order()))
 

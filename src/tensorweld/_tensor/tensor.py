@@ -18,7 +18,9 @@ from tensorweld._core.index import Index
 from tensorweld._runtime import devices
 from tensorweld._tensor import dlpack, operators, subscripts, tracing
 from tensorweld._tensor.evaluation import materialise
+from tensorweld._tensor.hints import AbsentMethods
 from tensorweld._tensor.operands import Lazy, Operand, as_axis, placed, scalar_kind, stored
+from tensorweld._tensor.updates import At
 
 API_VERSION = "2024.12"
 _API_VERSIONS = (None, "2021.12", "2022.12", "2023.12", API_VERSION)
@@ -77,7 +79,7 @@ def _method(name: str) -> Callable[..., Tensor]:
     return method
 
 
-class Tensor(Lazy):
+class Tensor(Lazy, AbsentMethods):
     """An array whose value is computed when it is first read. Make one with `asarray`.
 
     Item assignment and `+=` change only the tensor that they are applied to: a slice or any
@@ -134,6 +136,15 @@ class Tensor(Lazy):
         if self.ndim < 2:
             raise ShapeError(f"a matrix transpose needs two axes, but this is {self._node.type}")
         return Tensor(ops.move_axis(self._node, self.ndim - 1, self.ndim - 2))
+
+    @property
+    def at(self) -> At[Tensor]:
+        """Changed copies, as in JAX: `x.at[key].set(values)` leaves `x` as it is.
+
+        In place of `set` there are `add`, `subtract`, `multiply`, `divide`, `min` and `max`, in
+        which every value for a repeated index counts, and `get`. An index out of range raises.
+        """
+        return At(self._node, Tensor)
 
     __add__, __radd__, __iadd__ = _operators(operators.add, operator.add)
     __sub__, __rsub__, __isub__ = _operators(operators.subtract, operator.sub)

@@ -1,5 +1,8 @@
 """The parts of neural networks. Each is a composition of primitives, which the compiler fuses."""
 
+from typing import TYPE_CHECKING
+
+from tensorweld._tensor import hints as _hints
 from tensorweld.nn._activations import (
     crelu,
     log_softmax,
@@ -12,6 +15,7 @@ from tensorweld.nn._activations import (
 )
 from tensorweld.nn._attention import KeyValueCache, MultiHeadAttention, attention, rotary
 from tensorweld.nn._blocks import BlockMatrix
+from tensorweld.nn._classes import one_hot
 from tensorweld.nn._convolution import (
     Conv1d,
     Conv2d,
@@ -104,6 +108,7 @@ __all__ = [
     "max_pool1d",
     "max_pool2d",
     "named_tensors",
+    "one_hot",
     "pairwise_mul",
     "quantise",
     "relu",
@@ -125,3 +130,8 @@ __all__ = [
     "windows",
     "with_tensors",
 ]
+
+if not TYPE_CHECKING:  # or a type checker would accept every name
+
+    def __getattr__(name):
+        raise _hints.missing(__name__, name, __all__)

@@ -22,6 +22,7 @@ from tensorweld._tensor.manipulation import concat, moveaxis
 from tensorweld._tensor.operands import Operand, floating, node_of, promoted, widened
 from tensorweld._tensor.tensor import Tensor
 from tensorweld.init import Initialiser
+from tensorweld.nn import _dropout
 from tensorweld.nn._dense import Linear
 from tensorweld.nn._module import Module
 from tensorweld.nn._parameters import Seed, float_dtype, generator, whole
@@ -38,6 +39,8 @@ def attention(
     causal: bool = False,
     scale: float | None = None,
     soft_cap: float | None = None,
+    dropout: float = 0.0,
+    dropout_key: Operand | None = None,
 ) -> Tensor:
     """`softmax(query @ key.mT * scale) @ value`, on tensors `[..., heads, length, width]`.
 
@@ -48,10 +51,14 @@ def attention(
         causal: the queries stand at the last positions of the keys, and see none after their own.
         scale: `1 / sqrt(width)` by default.
         soft_cap: makes each score `soft_cap * tanh(score / soft_cap)`, before the mask.
+        dropout: the chance that a weight is zeroed after the softmax; the rest are scaled up.
+        dropout_key: the random key that `dropout` needs.
     """
     check_flags("attention", causal=causal)
     if soft_cap is not None and not (isinstance(soft_cap, numbers.Real) and soft_cap > 0):
         raise InputError(f"attention: soft_cap must be a positive number, not {soft_cap!r}")
+    if _chance("attention", dropout) and dropout_key is None:
+        raise InputError("attention: dropout needs a dropout_key, such as tw.random.key(0)")
     nodes = promoted(query, key, value, floating=True)
     _check_heads(*nodes)
     q, k, v = map(widened, nodes)
@@ -73,9 +80,17 @@ def attention(
         top = where(top == -math.inf, 0, top)
     weights = exp(scores - top)
     total = weights.sum(-1, keepdims=True)
+    if dropout_key is not None:
+        weights = _dropout.dropout(weights, float(dropout), dropout_key)
     mixed = Tensor(operators.stacked_product("attention", weights._node, [-4, -2, -1], v, [-1, -3]))
     mixed = mixed / where(total == 0, 1, total)  # dividing last is less work than a softmax
     return mixed.reshape(*lead, heads, queries, v.shape[-1]).astype(nodes[0].dtype)
+
+
+def _chance(name: str, dropout: object) -> float:
+    if not (isinstance(dropout, numbers.Real) and 0 <= float(dropout) <= 1):
+        raise InputError(f"{name}: dropout must be a number from 0 to 1, not {dropout!r}")
+    return float(dropout)
 
 
 def _check_heads(q: Node, k: Node, v: Node) -> None:
@@ -167,7 +182,10 @@ class MultiHeadAttention(Module):
         head_width: `width / heads` by default.
         output_bias: whether `o_proj` has a bias; by default, as `bias` says for the others.
         rotary: the `base` of rotary positions, if there are to be any.
+        dropout: `attention`'s. In training each call then needs a `key`; `extend` drops nothing.
     """
+
+    _dropout = 0.0
 
     def __init__(
         self,
@@ -179,6 +197,7 @@ class MultiHeadAttention(Module):
         bias: bool = True,
         output_bias: bool | None = None,
         rotary: float | Sequence[float] | None = None,
+        dropout: float = 0.0,
         init: Initialiser | None = None,
         seed: Seed = None,
         dtype: Any = dtypes.float32,
@@ -194,6 +213,8 @@ class MultiHeadAttention(Module):
         each = width // heads if head_width is None else whole(name, "head_width", head_width)
         self.head_width = each
         self.rotary = None if rotary is None else np.asarray(rotary, float).tolist()
+        if chance := _chance(name, dropout):
+            self._dropout = chance
         how: dict[str, Any] = {"init": init, "seed": generator(seed), "dtype": dtype}
         self.q_proj = Linear(width, heads * each, bias, **how)
         self.k_proj = Linear(width, self.kv_heads * each, bias, **how)
@@ -209,10 +230,17 @@ class MultiHeadAttention(Module):
         mask: Operand | None = None,
         *,
         causal: bool = False,
+        key: Operand | None = None,
     ) -> Tensor:
         """Attend from `x` to `context`, or to itself. `mask` and `causal` are `attention`'s."""
-        query, key, value = self._project(x, x if context is None else context, 0)
-        return self._output(attention(query, key, value, mask, causal=causal))
+        chance = self._dropout if self.training else 0.0
+        if chance and key is None:
+            raise InputError(
+                f"{type(self).__name__} with dropout needs a key in training: pass "
+                "key=tw.random.fold_in(key, step), or call eval() on the model"
+            )
+        heads = self._project(x, x if context is None else context, 0)
+        return self._output(attention(*heads, mask, causal=causal, dropout=chance, dropout_key=key))
 
     def cache(
         self, capacity: int, batch: Sequence[int] = (), dtype: Any = dtypes.float32
