@@ -6,6 +6,8 @@ from collections import Counter
 
 import pytest
 
+from tensorweld.chess import load_sample
+
 
 def pytest_addoption(parser):
     parser.addoption("--thorough", action="store_true", help="also run the slow repeats of tests")
@@ -20,19 +22,33 @@ def pytest_collection_modifyitems(config, items):
             return True
         test, _, case = item.nodeid.partition("[")
         seen[test] += 1
-        if "every" in mark.kwargs:
-            return (seen[test] - 1) % mark.kwargs["every"] == 0
+        if "every" in mark.kwargs and (seen[test] - 1) % mark.kwargs["every"] == 0:
+            return True
         return "but" in mark.kwargs and bool(re.search(mark.kwargs["but"], case.rstrip("]")))
 
     usual = {item: is_usual(item) for item in items}
     config.hook.pytest_deselected(items=[item for item in items if not usual[item]])
     items[:] = [item for item in items if usual[item]]
+    # The longest test would come near the end, and leave the other workers idle.
+    items.sort(key=lambda item: item.name != "test_torchs_samples")
 
 
 def pytest_collection_finish():
     """The collector would walk all that torch, JAX and transformers have imported, many times."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(scope="session")
+def sample():
+    """Decoding it takes longer than most tests do. Copy what is to be changed."""
+    return load_sample()
+
+
+@pytest.fixture(scope="session")
+def any_device(request):
+    """For a test that is not about generated code, and would spend most of its time compiling."""
+    return "cpu" if request.config.option.thorough else "reference"
 
 
 @pytest.fixture(autouse=True, scope="session")

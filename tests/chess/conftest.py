@@ -9,8 +9,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tensorweld.chess import load_sample
-
 SHARED = Path(__file__).parents[3] / "shared" / "data"
 
 
@@ -19,11 +17,6 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("the real data files in ../shared/data are absent")
     return SHARED
-
-
-@pytest.fixture(scope="session")
-def sample():
-    return load_sample()
 
 
 @pytest.fixture

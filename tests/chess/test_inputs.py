@@ -201,13 +201,14 @@ def test_a_merged_input_shares_the_factoriser_row_of_its_piece(records, mirrored
                 assert shared == sorted(stormphrax.unmerged_squares(board))
 
 
-def test_one_table_and_two_are_the_same_network(records):
+def test_one_table_and_two_are_the_same_network(records, any_device):
     parts = [SQUARES, chess.pawn_pairs()]
     one, two = (
         chess.perspective_network("own", 4, features=features, factorised=True)
         for features in (parts[0] + parts[1], parts)
     )
-    joined, apart, random = chess.Model(one), chess.Model(two), np.random.default_rng(0)
+    joined, apart = (chess.Model(x, device=any_device) for x in (one, two))
+    random = np.random.default_rng(0)
     shapes = joined.graph.weight_shapes
     w = {name: random.uniform(-0.1, 0.2, shape).astype("f4") for name, shape in shapes.items()}
     split = w | dict(zip(["l0w", "l0w2"], np.split(w["l0w"], [SQUARES.size]), strict=True))

@@ -87,7 +87,7 @@ def test_material_buckets(records, count, step):
     np.testing.assert_array_equal(found, ((chess.to_boards(records) >= 0).sum(1) - 2) // step)
 
 
-def test_numpy_functions_train_as_compiled_ones_do(records):
+def test_numpy_functions_train_as_compiled_ones_do(records, any_device):
     features = chess.from_numpy(lambda positions: tuple(expected_features(positions.records)))
     bucket = chess.from_numpy(lambda positions: (positions.piece_count - 2) // 4)
     weight = chess.from_numpy(lambda positions: np.abs(positions.score) < 300)
@@ -98,7 +98,7 @@ def test_numpy_functions_train_as_compiled_ones_do(records):
     losses = []
     for features, buckets, weight in designs:
         network = chess.perspective_network("own", 8, features=features, buckets=buckets)
-        model = chess.Model(network, chess.Recipe(position_weight=weight))
+        model = chess.Model(network, chess.Recipe(position_weight=weight), device=any_device)
         losses.append([model.trainer.step(model.batch(records)) for _ in range(3)])
     np.testing.assert_allclose(*losses, rtol=1e-5)
 
@@ -111,7 +111,7 @@ def test_a_feature_out_of_range_is_named(records):
 
 
 @pytest.mark.parametrize("kind", ["scaled", "win rate", "three-way", "weighted", "own loss"])
-def test_losses(records, kind):
+def test_losses(records, kind, any_device):
     settings = {
         "scaled": {"eval_scale": 250},
         "win rate": {"win_rate": True},
@@ -119,7 +119,7 @@ def test_losses(records, kind):
         "own loss": {"loss": lambda output, target: abs(nn.sigmoid(output) - target) ** 2.5},
     }
     network = chess.standard_network("small", 8, three_way=kind == "three-way")
-    model = chess.Model(network, chess.Recipe(**settings.get(kind, {})))
+    model = chess.Model(network, chess.Recipe(**settings.get(kind, {})), device=any_device)
     batch, score = model.batch(records, wdl=0.3), records["score"].astype(float)
     output = model.graph.forward(batch)["output"]
     expected = sigmoid(score / (250 if kind == "scaled" else 400))

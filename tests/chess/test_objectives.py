@@ -23,7 +23,7 @@ def nnue_pytorch():
     return names["nnue_pytorch"]
 
 
-def with_outputs(outputs, scores, results, recipe, wdl):
+def with_outputs(outputs, scores, results, recipe, wdl, device="cpu"):
     """A model whose weights are its outputs, and a batch with these labels."""
 
     def forward(b, board):
@@ -31,7 +31,7 @@ def with_outputs(outputs, scores, results, recipe, wdl):
             b.weights("outputs", (len(outputs), 1)), b.dense_input("row", (), tw.int32)
         )
 
-    model = chess.Model(chess.Network("given", forward, []), recipe)
+    model = chess.Model(chess.Network("given", forward, []), recipe, device=device)
     model.graph.set_weights({"outputs": np.array(outputs, np.float32)[:, None]})
     records = chess.from_fens(["4k3/8/8/8/8/8/4P3/4K3 w"] * len(outputs))
     records["score"], records["result"] = scores, results
@@ -42,9 +42,13 @@ def with_outputs(outputs, scores, results, recipe, wdl):
     ("wdl", "options", "expected"),
     [(0, {}, 0.00376218), (0.25, {"asymmetry": 0.2, "w1": 3}, 0.000766529)],
 )
-def test_nnue_pytorchs_loss_has_the_originals_values(nnue_pytorch, wdl, options, expected):
+def test_nnue_pytorchs_loss_has_the_originals_values(
+    nnue_pytorch, wdl, options, expected, any_device
+):
     recipe = chess.Recipe(objective=partial(nnue_pytorch, **options))
-    graph, batch = with_outputs([0.5, -0.25, 2], [100, -400, 31990], [2, 1, 2], recipe, wdl)
+    graph, batch = with_outputs(
+        [0.5, -0.25, 2], [100, -400, 31990], [2, 1, 2], recipe, wdl, any_device
+    )
     assert graph.loss(batch) == pytest.approx(expected, rel=1e-5)
 
 
@@ -73,22 +77,22 @@ def test_nnue_pytorchs_loss_and_gradient_match_torch(nnue_pytorch, lambda_, asym
     np.testing.assert_allclose(graph.gradients(batch)["outputs"][:, 0], output.grad, 1e-3, 1e-9)
 
 
-def test_the_win_rate_models_constants_are_settings():
+def test_the_win_rate_models_constants_are_settings(any_device):
     recipe = chess.Recipe(win_rate=True, win_rate_offset=100, win_rate_scale=50)
-    graph, batch = with_outputs([0], [150], [1], recipe, 0)
+    graph, batch = with_outputs([0], [150], [1], recipe, 0, any_device)
     win, loss = 1 / (1 + np.exp(-1)), 1 / (1 + np.exp(5))
     assert graph.loss(batch) == pytest.approx(((win - loss) / 2) ** 2)
 
 
 @pytest.mark.parametrize("three_way", [False, True])
-def test_a_penalty_adds_to_the_usual_loss(sample, three_way):
+def test_a_penalty_adds_to_the_usual_loss(sample, three_way, any_device):
     def penalised(x):
         return x.loss + x.schedules["penalty"] * x.activations["l0"].mean(axis=-1)
 
     network = chess.standard_network("small", 8, three_way=three_way)
     records = sample.held_out[:40]
-    plain = chess.Model(network)
-    model = chess.Model(network, chess.Recipe(objective=penalised, schedules={"penalty": 0}))
+    recipe = chess.Recipe(objective=penalised, schedules={"penalty": 0})
+    plain, model = (chess.Model(network, x, device=any_device) for x in (chess.Recipe(), recipe))
     table = np.r_[model.graph.get_weights()["l0w"], np.zeros((1, 8))]
     sides = chess.active_features(chess.chess768(), records)
     mean = np.mean([table[side].sum(1).clip(0, 1) ** 2 for side in sides])
@@ -127,10 +131,10 @@ def test_a_mistaken_objective_is_named(settings, message):
         chess.Model(NETWORK, chess.Recipe(**settings))
 
 
-def test_an_objective_that_reads_results_needs_them(write, tmp_path):
+def test_an_objective_that_reads_results_needs_them(write, tmp_path, any_device):
     scores = write("fen,score\n4k3/8/8/8/8/8/4P3/4K3 w - - 0 1,25\n", "scores.csv")
     recipe = replace(SHORT, wdl=0, objective=lambda x: (x.output - x.score) ** 2 + x.loss)
-    assert len(chess.train(NETWORK, scores, tmp_path / "run", recipe).log) == 2
+    assert len(chess.train(NETWORK, scores, tmp_path / "run", recipe, device=any_device).log) == 2
     with pytest.raises(chess.DataError, match="reads results"):
         chess.train(
             NETWORK, scores, tmp_path, replace(recipe, objective=lambda x: x.output * x.result)
@@ -138,7 +142,9 @@ def test_an_objective_that_reads_results_needs_them(write, tmp_path):
 
 
 @pytest.mark.parametrize("format", ["plain", "binpack", "viriformat"])
-def test_numpy_functions_see_the_ply_clock_and_move(games, encoded, write, tmp_path, format):
+def test_numpy_functions_see_the_ply_clock_and_move(
+    games, encoded, write, tmp_path, format, any_device
+):
     seen, expected = [], set()
     for n, ply in enumerate(games.plies):
         origin = ply.move.from_square ^ (0 if ply.board.turn else 56)
@@ -154,7 +160,9 @@ def test_numpy_functions_see_the_ply_clock_and_move(games, encoded, write, tmp_p
 
     data = chess.Dataset(write(encoded(format)), format=format, filter=chess.Filter())
     recipe = replace(SHORT, objective=lambda x: 0 * x.loss + by_ply(x.board), validation_size=20)
-    log = chess.train(NETWORK, data, tmp_path / "run", recipe, validation=data).log
+    log = chess.train(
+        NETWORK, data, tmp_path / "run", recipe, validation=data, device=any_device
+    ).log
     assert len(seen) == 2 * (100 + 20) and set(seen) <= expected
     assert log[0].loss == pytest.approx(np.mean([row[1] for row in seen[:100]]))
 

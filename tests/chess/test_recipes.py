@@ -47,9 +47,13 @@ def records(sample):
 
 
 @pytest.fixture(scope="module")
-def run(sample, records):
+def run(sample, records, any_device):
     def run(out, recipe=PLAIN, network=NETWORK, data=records[0], **options):
-        options = {"validation": sample.held_out[:100], "quiet": True} | options
+        options = {
+            "validation": sample.held_out[:100],
+            "quiet": True,
+            "device": any_device,
+        } | options
         return chess.train(network, data, out, recipe, **options)
 
     return run
@@ -136,7 +140,7 @@ def test_stages_are_their_streams_through_their_trainers(run, records, tmp_path)
         chess.Stage(2, data=records[1], lr="Linear(0.004, 0.002)", wdl=1, optimiser=RANGER),
         chess.Stage(1, batch_size=48, optimiser=RANGER),
     )
-    found = run(tmp_path, recipe).model.graph.get_weights()
+    found = run(tmp_path, recipe, device="cpu").model.graph.get_weights()
     first, second = (chess.Stream(part, 48, buffer_size=300) for part in records)
     adam, ranger = chess.Model(NETWORK), chess.Model(NETWORK, replace(PLAIN, optimiser=RANGER))
     with first, second:

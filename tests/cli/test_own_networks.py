@@ -35,10 +35,10 @@ SHORT = "--superbatches 1 --batches 1 --batch-size 32"
 
 
 @pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
+def run(capsys, tmp_path, monkeypatch, sample):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path])
-    chess.load_sample().training[:500].tofile("games.bf")
+    sample.training[:500].tofile("games.bf")
     Path("own").mkdir()
     Path("own/nets.py").write_text(NETS)
 

@@ -45,11 +45,10 @@ optimiser = "ranger"
 
 
 @pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
+def run(capsys, tmp_path, monkeypatch, sample):
     monkeypatch.chdir(tmp_path)
-    records = chess.load_sample().training
-    records[:50_000:50].tofile("first.bf")
-    records[7:50_000:60].tofile("second.bf")
+    sample.training[:50_000:50].tofile("first.bf")
+    sample.training[7:50_000:60].tofile("second.bf")
 
     def run(settings=SETTINGS, flags=""):
         Path("run.toml").write_text(settings)
@@ -146,7 +145,8 @@ def test_a_mistake_in_any_stage_is_named_before_training(run, old, new, message)
         ("--average-from 2", "nothing is averaged"),
     ],
 )
-def test_a_setting_without_effect_is_pointed_out(run, flags, warning):
+def test_a_setting_without_effect_is_pointed_out(run, flags, warning, any_device):
+    flags += f" --batch-size 64 --device {any_device}"
     code, out, errors = run("data = 'first.bf'\nhidden = 8\nsuperbatches = 1\nbatches = 1", flags)
     assert code == 0
     assert warning in errors if warning else not errors

@@ -32,8 +32,8 @@ max_eval = 300
 
 
 @pytest.fixture(scope="module")
-def records():
-    return chess.load_sample().training[:50_000:50].copy()
+def records(sample):
+    return sample.training[:50_000:50].copy()
 
 
 @pytest.fixture
@@ -56,8 +56,10 @@ def contents(folder):
 
 
 @pytest.mark.parametrize("net", chess.NETWORKS)
-def test_each_network_trains_and_exports(run, net):
-    code, out, errors = run(f"train games.bf --net {net} {TINY} --validation games.bf --out runs")
+def test_each_network_trains_and_exports(run, net, any_device):
+    # Other tests train the rest in generated code.
+    flags = f"{TINY} --device {'cpu' if net in ('small', 'kings') else any_device}"
+    code, out, errors = run(f"train games.bf --net {net} {flags} --validation games.bf --out runs")
     assert (code, errors) == (0, "")
     assert all(word in out for word in ("held-out loss", "positions/s", "left", "limit:"))
     assert "\x1b" not in out
@@ -104,9 +106,10 @@ def test_eval_refuses_a_damaged_checkpoint(run, file):
         ({"buckets": chess.material_count(3), "factorised": True}, None),
     ],
 )
-def test_eval_knows_the_design_from_the_checkpoint(run, records, design, message):
+def test_eval_knows_the_design_from_the_checkpoint(run, records, design, message, any_device):
     recipe = chess.Recipe(superbatches=1, batches=1, batch_size=8)
-    chess.train(chess.perspective_network("net", 8, **design), records, ".", recipe, quiet=True)
+    network = chess.perspective_network("net", 8, **design)
+    chess.train(network, records, ".", recipe, device=any_device, quiet=True)
     assert run("eval net-1 startpos")[::2] == (0, "")
     Path("net-1/quantised.json").unlink()  # as in a checkpoint of the first format
     code, _, errors = run("eval net-1 startpos")

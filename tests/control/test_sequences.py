@@ -131,8 +131,10 @@ def test_no_inner_stretch_of_a_product_overflows():
     assert not np.asarray(slope)[6:].any()
 
 
-def test_derivatives_of_long_lines():
+def test_derivatives_of_long_lines(any_device):
     x = np.random.default_rng(4).normal(1, 0.3, (2, 40))
     x[0, 7] = 0
     for f in (tw.cumulative_prod, tw.cumulative_sum, tw.sort):
-        tw.testing.check_grads(lambda x, f=f: tw.sin(f(x, axis=1)), (x,), order=2)
+        for device, order in [("cpu", 1), (any_device, 2)]:
+            given = (tw.asarray(x, device=device),)
+            tw.testing.check_grads(lambda x, f=f: tw.sin(f(x, axis=1)), given, order)

@@ -18,9 +18,9 @@ def shared():
 
 
 @pytest.fixture(scope="session")
-def fens():
+def fens(sample):
     """2,000 positions of real games, every other one with Black to move."""
-    found = chess.to_fens(chess.load_sample().training[::83][:2000])
+    found = chess.to_fens(sample.training[::83][:2000])
     turned = ("/".join(x.split()[0].split("/")[::-1]).swapcase() + " b - - 0 1" for x in found[::2])
     return [*turned, *found[1::2]]
 

@@ -7,8 +7,10 @@ from tensorweld import chess
 
 
 def float_graph(network):
+    """It is only an oracle, and is run once, so it is not worth compiling."""
     board = chess.Board(builder := tw.GraphBuilder())
-    return builder.build(outputs={"output": network.forward(builder, board)}), board
+    outputs = {"output": network.forward(builder, board)}
+    return builder.build(outputs=outputs, device="reference"), board
 
 
 def random_weights(network, seed=0):

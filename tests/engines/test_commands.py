@@ -17,8 +17,8 @@ TRAIN = "train games.bf --superbatches 1 --batches 4 --batch-size 256 --quiet"
 
 
 @pytest.fixture
-def train(command):
-    chess.load_sample().training[:50_000:20].tofile("games.bf")
+def train(command, sample):
+    sample.training[:50_000:20].tofile("games.bf")
     return lambda flags: command(f"{TRAIN} {flags}")
 
 

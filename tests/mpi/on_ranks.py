@@ -43,8 +43,12 @@ def batch(size, seed=0):
     }
 
 
-def pair(comm, optimiser=None, device="cpu", **design):
-    """Each rank draws other weights, and must end up with those of rank 0."""
+def pair(comm, optimiser=None, device=None, **design):
+    """Each rank draws other weights, and must end up with those of rank 0.
+
+    Every rank compiles for itself, so without a `device` it is the job's second argument.
+    """
+    device = device or sys.argv[2]
     # Unlike Adam, this shows a gradient that is wrong by a factor.
     optimiser = optimiser or optim.SGD(0.02, 0.9)
     shared = tw.Trainer(network(seed=comm.rank, device=device, **design), optimiser, comm=comm)
@@ -72,7 +76,7 @@ def agree(comm, shared, alone, sizes=(11, 1, 2, 64), tolerance=2e-5):
 
 @check
 def means_over_uneven_and_empty_shares(comm):
-    agree(comm, *pair(comm))
+    agree(comm, *pair(comm, device="cpu"))
 
 
 @check
@@ -103,7 +107,7 @@ def clipping_acts_on_the_whole_gradient(comm):
 
 @check
 def sparse_updates_leave_other_rows_alone(comm):
-    shared, alone = pair(comm, optim.AdamW(0.01, weight_decay=1.0, eps=1e-3, sparse=True))
+    shared, alone = pair(comm, optim.AdamW(0.01, weight_decay=1.0, eps=1e-3, sparse=True), "cpu")
     before = shared.graph.get_weights()["l0w"]
     agree(comm, shared, alone, sizes=(5, 1, 4))
     changed = (shared.graph.get_weights()["l0w"] != before).any(1)
@@ -114,12 +118,12 @@ def sparse_updates_leave_other_rows_alone(comm):
 @check
 def other_precisions(comm):
     agree(comm, *pair(comm, dtype=tw.float64, device="reference"), tolerance=1e-6)
-    agree(comm, *pair(comm, dtype=tw.float16), tolerance=2e-2)
+    agree(comm, *pair(comm, dtype=tw.float16, device="cpu"), tolerance=2e-2)
 
 
 @check
 def ranks_may_bring_their_own_shares(comm):
-    shared, alone = pair(comm)
+    shared, alone = pair(comm, device="cpu")
     cuts = [0, 0, 9] if comm.size == 2 else [0, 7, 7, 9]
     share = {name: x[cuts[comm.rank] : cuts[comm.rank + 1]] for name, x in batch(9).items()}
     for total in (None, 9):
@@ -133,7 +137,7 @@ def ranks_may_bring_their_own_shares(comm):
 
 @check
 def a_refusal_on_one_rank_changes_nothing_on_any(comm):
-    shared, alone = pair(comm)
+    shared, alone = pair(comm, device="cpu")
     agree(comm, shared, alone)
     before, stray, last = bits(shared), batch(12), comm.rank == comm.size - 1
     stray["ids"][-1, 0] = ROWS
@@ -188,7 +192,7 @@ def a_step_is_one_all_reduce_of_the_gradients_themselves(comm):
             calls.append(received)
             super().Allreduce(sent, received)
 
-    shared, alone = pair(Counting(comm))
+    shared, alone = pair(Counting(comm), device="cpu")
     expected = alone.graph.gradients(batch(7))
     shared.step(batch(7))
     (flat,) = calls

@@ -31,9 +31,9 @@ main()
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
+def folder(tmp_path, monkeypatch, sample):
     monkeypatch.chdir(tmp_path)
-    chess.load_sample().training[:50_000:10].tofile("games.bf")
+    sample.training[:50_000:10].tofile("games.bf")
 
 
 @pytest.fixture
@@ -129,6 +129,7 @@ def test_ctrl_c_at_the_launcher_saves(start):
 
 
 @pytest.mark.parametrize("prefix", ["PMI", "OMPI_COMM_WORLD"])
+@pytest.mark.thorough(but="PMI")
 def test_without_the_extra_rank_0_says_what_to_install(prefix):
     script = "import sys, tensorweld._cli.main as m; sys.modules['mpi4py'] = None; m.main()"
     for rank in (0, 1):
@@ -140,7 +141,7 @@ def test_without_the_extra_rank_0_says_what_to_install(prefix):
     assert not Path("checkpoints").exists()
 
 
-def test_ranks_go_through_stages_as_one_process_does(tensorweld):
+def test_ranks_go_through_stages_as_one_process_does(tensorweld, any_device):
     stages = "[[stage]]\nsuperbatches = 2\nfreeze = 'l1b'\n[[stage]]\noptimiser = 'ranger'\n"
     command = f"{TRAIN} run.toml --validation games.bf --average-from 2 --resume"
     Path("run.toml").write_text(f"{stages}superbatches = 1")
@@ -149,5 +150,5 @@ def test_ranks_go_through_stages_as_one_process_does(tensorweld):
     Path("run.toml").write_text(f"{stages}superbatches = 2")
     code, out, errors = tensorweld(2, command)
     assert (code, "choices" in out) == (0, False), errors
-    alone(f"{command} --out alone")
+    alone(f"{command} --out alone --device {any_device}")
     assert_agree("checkpoints/small-4", "alone/small-4")

@@ -17,10 +17,10 @@ from tensorweld._train import placement
 from tensorweld._train.shares import loss_of_share
 
 
-@pytest.fixture(scope="module", params=[2, 3])
-def job(request, mpiexec, tmp_path_factory):
+@pytest.fixture(scope="module", params=[2, pytest.param(3, marks=pytest.mark.thorough)])
+def job(request, mpiexec, tmp_path_factory, any_device):
     folder = tmp_path_factory.mktemp("outcomes")
-    return request.param, folder, mpiexec(request.param, on_ranks.__file__, folder)[2]
+    return request.param, folder, mpiexec(request.param, on_ranks.__file__, folder, any_device)[2]
 
 
 @pytest.mark.parametrize("name", on_ranks.CHECKS)

@@ -86,12 +86,12 @@ def attending(seed=0, dtype=tw.float32):
 
 
 @pytest.mark.parametrize("build", [convolutional, attending])
-def test_vmap_over_samples_and_over_models(build):
+def test_vmap_over_samples_and_over_models(build, any_device):
     models, x = [build(seed) for seed in range(3)], normal(3, 2, 4, 6)
-    gradient = tw.jit(tw.grad(lambda model, x: (model(x) ** 3).sum()))
+    gradient = tw.jit(tw.grad(lambda model, x: (model(x) ** 3).sum()), device=any_device)
     stacked = tw.tree.map(lambda *xs: tw.stack(xs), *models)
-    together = tw.jit(tw.vmap(gradient))(stacked, x)
-    per_sample = tw.jit(tw.vmap(gradient, (None, 0)))(models[1], x)
+    together = tw.jit(tw.vmap(gradient), device=any_device)(stacked, x)
+    per_sample = tw.jit(tw.vmap(gradient, (None, 0)), device=any_device)(models[1], x)
     for found in (together, per_sample):
         pairs = zip(*map(tw.tree.leaves, (found, gradient(models[1], x[1]))), strict=True)
         for mapped, alone in pairs:
