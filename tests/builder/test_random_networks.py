@@ -135,7 +135,7 @@ def test_reference_equals_numpy_and_its_finite_differences(seed):
 
 
 @pytest.mark.parametrize("seed", range(12))
-@pytest.mark.thorough(every=2)
+@pytest.mark.thorough(every=5)
 def test_cpu_equals_reference_at_every_batch_size(seed):
     network = Network(seed)
     cpu, reference = network.build(threads=1 + seed % 3), network.build(device="reference")
@@ -148,7 +148,7 @@ def test_cpu_equals_reference_at_every_batch_size(seed):
 
 
 @pytest.mark.parametrize("seed", range(12, 20))
-@pytest.mark.thorough(every=2)
+@pytest.mark.thorough(every=4)
 def test_cpu_trains_as_reference_does(seed):
     network = Network(seed)
     # A large eps keeps Adam from magnifying the rounding in gradients that are nearly zero.

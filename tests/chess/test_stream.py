@@ -221,6 +221,7 @@ def digest(stream, batches):
 
 @pytest.mark.parametrize("files", [slice(0, 1), slice(1, 2), slice(2, 3), slice(None)])
 @pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.thorough(but="files3|False-files1")
 def test_threads_change_nothing(encoded, write, files, weighted):
     paths = mixed_files(encoded, write)[files]
     weights = [9, 5, 7, 0.1][files] if weighted else None

@@ -31,7 +31,7 @@ OPTIMISERS = {
 
 @pytest.mark.parametrize("optimiser", OPTIMISERS)
 @pytest.mark.parametrize(("width", "threads"), [(256, 2), (261, 3)])
-@pytest.mark.thorough(but="256-2-dense|261-3-(?!dense)")
+@pytest.mark.thorough(but="256-2-dense|261-3-sparse")
 def test_the_cost_models_slabs_give_the_references_weights(
     optimiser, width, threads, monkeypatch, tmp_path
 ):
@@ -45,7 +45,7 @@ def test_the_cost_models_slabs_give_the_references_weights(
 
 
 @pytest.mark.parametrize("seed", range(8))
-@pytest.mark.thorough(every=2)
+@pytest.mark.thorough(but="2|3")
 def test_any_schedule_by_columns_gives_the_references_weights(seed, monkeypatch):
     def every_table(self, question):
         return choices.Columns(self.subset(range(len(question.tables)), 0.9))

@@ -112,6 +112,7 @@ def test_tied_weights_under_either_name_beside_a_stale_index(checkpoint, tmp_pat
     assert_allclose(np.asarray(LanguageModel(tmp_path).logits(IDS[:9])), expected, atol=2e-4)
 
 
+@pytest.mark.thorough
 def test_smollm_gives_the_tokens_of_transformers(downloaded, oracle):
     torch, transformers = oracle
     name = downloaded("HuggingFaceTB/SmolLM2-135M-Instruct")

@@ -43,6 +43,7 @@ def test_scores_are_those_of_the_pipeline(tmp_path, oracle, labels, problem):
     assert ImageClassifier(tmp_path).classify(picture) == expected
 
 
+@pytest.mark.thorough
 def test_vit_base_matches_transformers_from_the_picture_on(tmp_path, oracle, downloaded):
     torch, transformers = oracle
     pillow = pytest.importorskip("PIL.Image", reason="it is in the models extra")

@@ -129,6 +129,7 @@ def test_memory_of_a_stacks_gradient_grows_linearly(axes):
 @pytest.mark.parametrize(
     ("axes", "lengths", "threads"), [({}, [2048], 2), ({1: {1: "length"}}, [1, 37, 300], 3)]
 )
+@pytest.mark.thorough(but="axes1")
 def test_scores_that_are_computed_again_give_the_references_gradient(axes, lengths, threads):
     gradient, layers = stack_gradient(dynamic_axes=axes, threads=threads)
     oracle, _ = stack_gradient(device="reference")

@@ -28,6 +28,7 @@ def idx(array):
 
 
 @pytest.mark.parametrize("network", ["mlp", "cnn"])
+@pytest.mark.thorough(but="mlp")
 def test_fashion_mnist_learns_stripes(network, tmp_path, monkeypatch, capsys):
     labels = (np.arange(256) % 10).astype(np.uint8)
     images = np.random.default_rng(0).integers(0, 100, (256, 28, 28), np.uint8)

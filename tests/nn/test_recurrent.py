@@ -15,6 +15,7 @@ SETTINGS = [
 
 @pytest.mark.parametrize("name", ["LSTM", "GRU"])
 @pytest.mark.parametrize(("options", "lead", "has_state"), SETTINGS)
+@pytest.mark.thorough(but="options0.*GRU|options1.*LSTM|options2")
 def test_outputs_and_gradients_are_torchs(name, options, lead, has_state):
     torch = pytest.importorskip("torch")
     torch.manual_seed(0)

@@ -16,6 +16,7 @@ def assert_runs_alike(path, *calls):
         assert_alike(ours.run(None, feeds), theirs.run(None, feeds), 1e-4)
 
 
+@pytest.mark.thorough
 def test_minilm_at_changing_sizes():
     hub = pytest.importorskip("huggingface_hub", reason="it is in the models extra")
     try:

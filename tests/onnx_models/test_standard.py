@@ -50,7 +50,7 @@ def runtime_passes(case):
 
 
 @pytest.mark.filterwarnings("ignore:the model runs in pieces")
-def test_nine_in_ten_pass_and_the_rest_are_refused_at_loading():
+def test_nine_in_ten_pass_and_the_rest_are_refused_at_loading(request):
     from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings(action="ignore"):
@@ -58,7 +58,8 @@ def test_nine_in_ten_pass_and_the_rest_are_refused_at_loading():
     passed, refused = [], []
     for case in cases:
         # Compiling them all takes minutes, so most run on the reference device.
-        device = "cpu" if zlib.crc32(case.name.encode()) % 12 == 0 else "reference"
+        share = 12 if request.config.option.thorough else 96 if "expanded" in case.name else 24
+        device = "cpu" if zlib.crc32(case.name.encode()) % share == 0 else "reference"
         try:
             model = tensorweld.onnx.load(case.model, device=device)
         except tensorweld.onnx.ModelError:

@@ -312,6 +312,7 @@ ONE_HOT = {
 
 @pytest.mark.parametrize("name", ONE_HOT)
 @pytest.mark.parametrize("dtype", [np.int32, np.uint8, np.int64, np.float32])
+@pytest.mark.thorough(every=3)
 def test_one_hot_becomes_a_gather_under_fast_math(name, dtype):
     def f(xp, table, ids):
         return ONE_HOT[name](xp, one_hot(xp, ids, 50, xp.float64), table)

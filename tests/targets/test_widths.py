@@ -12,6 +12,7 @@ from tensorweld._backends.cpu.runner import CpuRunner
 
 @pytest.mark.parametrize(("width", "registers"), [(16, 16), (32, 16), (64, 32)])
 @pytest.mark.parametrize("make_case", CASES)
+@pytest.mark.thorough(every=4, but="matrix_product-32|training_step-32")
 def test_each_width_gives_the_answer(make_case, width, registers):
     case = make_case()
     target = replace(host.processor().target(2), vector_bytes=width, registers=registers)

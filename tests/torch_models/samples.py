@@ -2,7 +2,8 @@
 
 python tests/torch_models/samples.py [DTYPE DEVICE COUNT [NAME ...]]
 
-COUNT is the samples for each operation. Without arguments, it makes the tests' quick run.
+COUNT is the samples for each operation. Without arguments, it makes the tests' quick run, and with
+`--thorough` alone a longer one.
 """
 
 import gc
@@ -27,6 +28,29 @@ UNDEFINED = """bernoulli empty empty_like empty_permuted empty_strided new_empty
 nn.functional.alpha_dropout nn.functional.dropout nn.functional.dropout2d nn.functional.dropout3d
 nn.functional.feature_alpha_dropout nn.functional.multi_head_attention_forward rand_like randn
 randn_like resize_ resize_as_"""
+# The quick run leaves out those that are left to torch, and those that it spells out in others.
+LEFT_TO_TORCH = """_segment_reduce _upsample_bilinear2d_aa addbmm angle argwhere cauchy cdist
+cdouble cfloat chalf cholesky cholesky_inverse cholesky_solve combinations complex corrcoef cov
+digamma erfinv exponential geometric geqrf hash_tensor histc histogram histogramdd i0 igamma
+igammac index_reduce kthvalue lgamma log_normal logdet lu lu_solve lu_unpack matrix_exp mode
+multinomial mvlgamma nanmedian nn.functional.bilinear nn.functional.ctc_loss
+nn.functional.fractional_max_pool2d nn.functional.fractional_max_pool3d
+nn.functional.gaussian_nll_loss nn.functional.pdist nn.functional.rrelu nonzero_static normal
+ormqr pca_lowrank pinverse polar polygamma qr randint_like sparse.mm sparse.sampled_addmm stft svd
+svd_lowrank to_sparse triangular_solve unique unique_consecutive"""
+SPELT_OUT = """H T __radd__ __rdiv__ __rmatmul__ __rmod__ __rmul__ __rpow__ atleast_1d atleast_2d
+atleast_3d block_diag broadcast_tensors cartesian_prod column_stack conj conj_physical contiguous
+cumulative_trapezoid diagflat dsplit dstack expand_as fliplr flipud float_power gradient hsplit
+hstack inner isreal kron mH mT meshgrid movedim msort nn.functional.cosine_embedding_loss
+nn.functional.cosine_similarity nn.functional.hinge_embedding_loss nn.functional.kl_div
+nn.functional.l1_loss nn.functional.linear_cross_entropy nn.functional.local_response_norm
+nn.functional.margin_ranking_loss nn.functional.max_pool1d nn.functional.max_unpool1d
+nn.functional.max_unpool3d nn.functional.normalize nn.functional.pairwise_distance
+nn.functional.poisson_nll_loss nn.functional.softmin nn.functional.softsign
+nn.functional.tanhshrink nn.functional.triplet_margin_loss
+nn.functional.triplet_margin_with_distance_loss nn.functional.upsample_bilinear
+nn.functional.upsample_nearest outer positive ravel real reshape_as resolve_conj resolve_neg
+sum_to_size tensordot tile trapezoid trapz true_divide unflatten view_as vsplit vstack"""
 DYNAMIC = 16  # one sample in so many is traced with symbolic sizes, which is slow
 TOLERANCES = {torch.float16: 1e-2, torch.bfloat16: 4e-2, torch.float32: 3e-4}
 
@@ -140,20 +164,22 @@ def compare(cases):
     return seen
 
 
-def quick_cases():
+def quick_cases(thorough):
     """Compiling them all takes minutes, so most run on the reference device."""
+    spared = () if thorough else f"{LEFT_TO_TORCH} {SPELT_OUT}".split()
+    compiled = 13 if thorough else 26
     for dtype, share in [(torch.float32, 1), (torch.int64, 8), (torch.bfloat16, 16)]:
         for op in filter(is_near, operations(dtype)):
             number = zlib.crc32(f"{title(op)} {dtype}".encode())
-            if number % share == 0:
-                yield op, dtype, "reference" if number % 13 else "cpu", 1
+            if number % share == 0 and op.name not in spared:
+                yield op, dtype, "reference" if number % compiled else "cpu", 1
 
 
 def main(dtype=None, device=None, count=None, *names):
     warnings.simplefilter("ignore")
     gc.freeze()
-    if dtype is None:
-        missed = _OPERATORS.keys() - compare(quick_cases())
+    if dtype in (None, "--thorough"):
+        missed = _OPERATORS.keys() - compare(quick_cases(thorough=bool(dtype)))
         assert len(missed) < 0.3 * len(_OPERATORS), sorted(missed)
     else:
         dtype = getattr(torch, dtype)

@@ -111,7 +111,7 @@ PRETRAINED = {
 
 
 @pytest.mark.parametrize("kind", PRETRAINED)
-@pytest.mark.thorough(but="bert|gpt2")
+@pytest.mark.thorough(but="bert")
 def test_hugging_face_models(kind):
     transformers = pytest.importorskip("transformers", reason="the models are its own")
     head, settings = PRETRAINED[kind]

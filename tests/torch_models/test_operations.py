@@ -10,11 +10,12 @@ from torch_models.comparing import assert_alike, compiled, torch
 functional = torch.nn.functional
 
 
-def test_torchs_samples():
+def test_torchs_samples(request):
     """In a process of its own, since importing them changes torch's global settings."""
     pytest.importorskip("expecttest", reason="torch's samples import it")
     script = Path(__file__).with_name("samples.py")
-    done = subprocess.run([sys.executable, script], capture_output=True, text=True)
+    flags = ["--thorough"] * request.config.option.thorough
+    done = subprocess.run([sys.executable, script, *flags], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
