@@ -6,7 +6,6 @@ those. What lies between them is compiled as usual, with all the loops that need
 
 from __future__ import annotations
 
-import json
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -26,6 +25,7 @@ from tensorweld._graph.body import Body, Call, Result, bodies_of, type_text
 from tensorweld._graph.node import Node, Sizes
 from tensorweld._graph.program import Kernel, Program, Report, Runner
 from tensorweld._runtime import memory
+from tensorweld._schedule.choices import Choices
 from tensorweld._stages.stretches import stretches
 
 
@@ -217,15 +217,28 @@ class CallbackRunner(Runner):
         self._rehearse(arrays, sizes, watch)
 
     def choices(self) -> str:
-        parts = [runner.choices() for runner in self._runners.values()]
-        searched = any(json.loads(part).get("searched") for part in parts)
-        return json.dumps({"searched": searched, "parts": parts}, separators=(",", ":"))
+        """Those of all the compiled steps, with each step's number before its sites."""
+        parts = [Choices.from_json(runner.choices()) for runner in self._runners.values()]
+        sites = {f"{n}:{site}": x for n, y in enumerate(parts) for site, x in y.by_site.items()}
+        target = parts[0].target if parts else self._device
+        return Choices(target, sites, any(x.searched for x in parts)).to_json()
 
     def adopt(self, choices: str) -> bool:
-        parts, runners = json.loads(choices).get("parts"), self._runners.values()
-        if not isinstance(parts, list) or len(parts) != len(runners):
-            return False
-        return all(runner.adopt(part) for runner, part in zip(runners, parts, strict=True))
+        given, runners = Choices.from_json(choices), list(self._runners.values())
+        before = [runner.choices() for runner in runners]
+
+        def share(prefix: str) -> str:
+            own = (x for x in given.by_site if x.startswith(prefix))
+            sites = {site.removeprefix(prefix): given.by_site[site] for site in own}
+            return replace(given, by_site=sites).to_json()
+
+        fits = all(runner.adopt(share(f"{n}:")) for n, runner in enumerate(runners))
+        if fits and self.choices() == given.to_json():
+            return True
+        for runner, earlier in zip(runners, before, strict=True):
+            if runner.choices() != earlier:
+                runner.adopt(earlier)
+        return False
 
 
 def _callback_report(step: _Step, sizes: Sizes) -> Report:
