@@ -145,6 +145,8 @@ def test_custom_derivatives():
     check_grads(sine, [x], order=2)
     check_grads(tw.vmap(backwards_sine), [x], order=1, modes=["rev"])
 
+    close(tw.grad(tw.optimize(sine))(x[0]), np.cos(X[0, 0]))
+
     def loss(sin):
         step = tw.checkpoint(lambda c, row: (sin(c * row), None))
         return lambda x: tw.scan(step, x[0], x)[0].sum()
@@ -162,7 +164,7 @@ def test_missing_derivatives_are_named():
 
     def needs_none(x):
         largest = tw.pure_callback(np.argmax, tw.ShapeDtypeStruct((), tw.int64), x)
-        return x[largest] * plain(tw.stop_gradient(x))[0]
+        return x[largest] * tw.stop_gradient(plain(x))[0]
 
     close(tw.grad(needs_none)(X[0]), [0, 0, np.sin(X[0, 0])])
 
@@ -293,6 +295,7 @@ def test_search_and_mixed_precision():
     trainer.tune({"x": X}, 0.2)
     assert trainer_with(sine, "cpu").set_choices(trainer.get_choices())
     assert not trainer_with(tw.sin, "cpu").set_choices(trainer.get_choices())
+    assert not trainer.set_choices(trainer_with(tw.sin, "cpu").get_choices())
     tw.tree.map(np.testing.assert_array_equal, before, trainer.graph.get_weights())
 
 

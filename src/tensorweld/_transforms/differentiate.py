@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
 
 from tensorweld._control.callbacks import Callback
 from tensorweld._control.pruning import Results
@@ -17,7 +18,7 @@ from tensorweld._core.errors import GraphError, TraceError
 from tensorweld._graph.body import Call, Result
 from tensorweld._graph.node import Node, Tangents
 from tensorweld._graph.walk import dependents, ordered
-from tensorweld._ops import add, full_like, parameter
+from tensorweld._ops import StopGradient, add, full_like, parameter
 from tensorweld._transforms.call_derivatives import (
     Forwards,
     Totals,
@@ -41,6 +42,16 @@ def jvp(outputs: Sequence[Node], seeds: Mapping[Node, Node]) -> list[Node | None
     return [x and new[x] for x in tangents]
 
 
+class _Ends:
+    """What lies only behind a stopped gradient is not asked for a derivative, and may have none."""
+
+    def __init__(self, seeds: Mapping[Node, Node]) -> None:
+        self._seeds = seeds
+
+    def __contains__(self, node: Any) -> bool:
+        return node in self._seeds or isinstance(node.op, StopGradient)
+
+
 def linearise(
     outputs: Sequence[Node], seeds: Mapping[Node, Node], in_bodies: Forwards | None = None
 ) -> list[Node | None]:
@@ -48,7 +59,7 @@ def linearise(
     tangents: dict[Node, Node | None] = dict(seeds)
     results: dict[Node, Results] = {}
     calls: dict[Hashable, Tangents] = {}  # a custom rule runs once for all its function's results
-    for node in ordered(outputs, stop=seeds):
+    for node in ordered(outputs, stop=_Ends(seeds)):
         op, incoming = node.op, [tangents.get(x) for x in node.inputs]
         if node in seeds:
             continue
@@ -84,7 +95,7 @@ def _refuse_callback(result: Node, tangents: Mapping[Node, Node | None]) -> None
     ):
         raise TraceError(
             f"pure_callback({call.op.title}) has no derivative. Give it one with custom_jvp or "
-            "custom_vjp, or pass its arguments through stop_gradient"
+            "custom_vjp, or pass its results through stop_gradient"
         )
 
 
