@@ -41,7 +41,11 @@ def free_memory():
         return 0
 
 
-@pytest.mark.parametrize("device", ["reference", "cpu"])
+@pytest.mark.parametrize(
+    ("device", "way"),
+    [("reference", "usual"), ("cpu", "compiled"), ("cpu", "usual")],
+    indirect=["way"],
+)
 @pytest.mark.parametrize("name", CASES)
 def test_case(name, device):
     case, xp = CASES[name], Namespace(device)

@@ -20,6 +20,7 @@ from arrays.checks import (
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
+from ways import BOTH_WAYS
 
 import tensorweld as tw
 
@@ -129,6 +130,7 @@ def run_together(calls, device):
 
 @pytest.mark.parametrize("device", ["reference", "cpu"])
 @pytest.mark.parametrize("dtype", STANDARD)
+@BOTH_WAYS
 def test_special_cases(dtype, device):
     calls = special_calls(dtype, dtype)
     for (name, operands), got in zip(calls, run_together(calls, device), strict=True):
@@ -137,6 +139,8 @@ def test_special_cases(dtype, device):
 
 @pytest.mark.parametrize("device", ["reference", "cpu"])
 @pytest.mark.parametrize("dtype", [tw.float16, tw.bfloat16], ids=str)
+@pytest.mark.thorough(but="compiled")
+@BOTH_WAYS
 def test_half_floats_round_the_float32_result(dtype, device):
     calls = special_calls(dtype, "float32")
     for (name, operands), got in zip(calls, run_together(calls, device), strict=True):

@@ -12,6 +12,7 @@ from arrays.test_elementwise import BINARY, UNARY
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
+from ways import BOTH_WAYS
 
 import tensorweld as tw
 
@@ -337,6 +338,7 @@ def test_on_the_reference(name, data):
 
 
 @pytest.mark.parametrize("name", CALLS)
+@BOTH_WAYS
 def test_on_the_cpu(name):
     drawn = []
 

@@ -6,6 +6,7 @@ from arrays.checks import assert_same, converted, examples, shapes
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
+from ways import BOTH_WAYS
 
 import tensorweld as tw
 
@@ -84,6 +85,7 @@ def test_masks(data, shape):
         np.s_[[]],
     ],
 )
+@BOTH_WAYS
 def test_on_the_cpu(key):
     check((3, 4, 5), key, "cpu")
 

@@ -140,6 +140,7 @@ class GraphBuilder:
         tune: bool | float = False,
         precision: str = "float32",
         deterministic: bool = False,
+        strict_promotion: bool = False,
     ) -> Graph:
         """A graph with weights of its own. The builder can go on to build others.
 
@@ -157,8 +158,15 @@ class GraphBuilder:
                 and the optimiser stay float32.
             deterministic: on a GPU, add floats in a fixed order, so that every run gives the same
                 bits. The CPU always does.
+            strict_promotion: raise `DTypeError`, which names the line, where a narrower float
+                becomes float64 without an `astype`.
         """
-        check_flags("build", fast_math=fast_math, deterministic=deterministic)
+        check_flags(
+            "build",
+            fast_math=fast_math,
+            deterministic=deterministic,
+            strict_promotion=strict_promotion,
+        )
         if reduce not in ("mean", "sum"):
             raise GraphError(f"reduce must be 'mean' or 'sum', not {reduce!r}")
         if not isinstance(outputs, Mapping | None):
@@ -173,6 +181,7 @@ class GraphBuilder:
             tune,
             precision=precision,
             deterministic=deterministic,
+            strict_promotion=strict_promotion,
         )
         nodes = {name: self._own(x, f"output {name!r}") for name, x in (outputs or {}).items()}
         total = None if loss is None else _reduced(self._own(loss, "the loss"), reduce)

@@ -307,6 +307,7 @@ def jit(  # type: ignore[misc]
     tune: bool | float = False,
     precision: str = "float32",
     deterministic: bool = False,
+    strict_promotion: bool = False,
 ) -> Jitted | Callable[[Callable[..., Any]], Jitted]:
     """Compile `fun`, a pure function from trees of tensors, arrays and numbers to such a tree.
 
@@ -331,8 +332,12 @@ def jit(  # type: ignore[misc]
             results stay float32.
         deterministic: on a GPU, add floats in a fixed order, so that every run gives the same bits.
             The CPU always does.
+        strict_promotion: raise `DTypeError`, which names the line, where a narrower float becomes
+            float64 without an `astype`.
     """
-    check_flags("jit", fast_math=fast_math, deterministic=deterministic)
+    check_flags(
+        "jit", fast_math=fast_math, deterministic=deterministic, strict_promotion=strict_promotion
+    )
     place = devices.DEFAULT if device is None else device
     options = Options(
         place,
@@ -342,6 +347,7 @@ def jit(  # type: ignore[misc]
         tune,
         precision=precision,
         deterministic=deterministic,
+        strict_promotion=strict_promotion,
     )
     static = listed(static_argnums) + listed(static_argnames)
     donated = listed(donate_argnums) + listed(donate_argnames)

@@ -58,8 +58,8 @@ class Node:
 
     def __init__(self, op: Op, inputs: tuple[Node, ...]) -> None:
         self.op, self.inputs = op, inputs
-        self.device: str | None = op.place(*(x.device for x in inputs))
-        self.type: Type = op.infer(*(x.type for x in inputs))
+        self.device: str | None = op.place(*[x.device for x in inputs])
+        self.type: Type = op.infer(*[x.type for x in inputs])
 
     @property
     def dtype(self) -> DType:
@@ -115,6 +115,8 @@ class Op:
 
     def place(self, *devices: str | None) -> str | None:
         """The result's device. None is a value that is tied to no device and follows others."""
+        if not any(devices):
+            return None
         named = sorted({device for device in devices if device})
         if len(named) > 1:
             raise DeviceError(

@@ -13,12 +13,13 @@ from tensorweld._control.callbacks import callbacks_in
 from tensorweld._control.pruning import pruned
 from tensorweld._core.caching import cached_property
 from tensorweld._core.dtypes import Array
-from tensorweld._core.errors import GraphError, InputError
+from tensorweld._core.errors import DTypeError, GraphError, InputError
 from tensorweld._core.garbage import collector_paused
 from tensorweld._core.index import known
 from tensorweld._core.progress import working
 from tensorweld._graph.node import Node, Sizes
 from tensorweld._graph.program import Bound, Program, Runner
+from tensorweld._graph.promotions import ADVICE, promotions_in
 from tensorweld._graph.walk import ordered
 from tensorweld._ops import Data, Parameter
 from tensorweld._rewrite import precision
@@ -43,6 +44,7 @@ class Options:
     precision: str = "float32"
     keeps_packs: bool = False  # of the stored arrays, which then must never change
     deterministic: bool = False
+    strict_promotion: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "pinned", self.pinned or self.device == "cuda:0")
@@ -81,6 +83,8 @@ class Executable:
     ) -> None:
         self.written, self.options = tuple(outputs), options
         self.rules: list[str] = []
+        if options.strict_promotion and (found := promotions_in(outputs)):
+            raise DTypeError(f"strict_promotion is on, and {found[0]}\n{ADVICE}")
         outputs = guarded(pruned(without_markers(outputs)))
         if options.device != "reference":
             outputs = expanded(outputs, sequential=not devices.is_gpu(options.device))

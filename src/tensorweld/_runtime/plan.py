@@ -13,6 +13,7 @@ from tensorweld._flags import check_flags
 from tensorweld._graph.dot import side_by_side, to_dot
 from tensorweld._graph.node import Node, Sizes
 from tensorweld._graph.program import Kernel, Report
+from tensorweld._graph.promotions import ADVICE, promotions_in
 from tensorweld._graph.text import to_text
 from tensorweld._runtime.executable import Executable
 
@@ -102,7 +103,10 @@ class Plan:
         return to_dot(self._outputs(optimised))
 
     def explain(self, *, file: TextIO | None = None) -> None:
-        """Print the kernels, memory, rules and choices. `str(plan)` is the same text."""
+        """Print the kernels, memory, rules and choices, and the lines where float64 crept in.
+
+        `str(plan)` is the same text.
+        """
         print(self, file=file)
 
     def profile(self, *, runs: int = 5, file: TextIO | None = None) -> list[Timing]:
@@ -127,7 +131,9 @@ class Plan:
         return timings
 
     def __str__(self) -> str:
-        return "\n".join([self._described({}), *self._report.choices])
+        notes = [f"note: {x}" for x in promotions_in(self._executable.written)]
+        notes += [f"float64 takes about twice as long. {ADVICE}"] if notes else []
+        return "\n".join([self._described({}), *self._report.choices, *notes])
 
     def __repr__(self) -> str:
         return f"<Plan: {self._summary()}>"

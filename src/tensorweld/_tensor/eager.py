@@ -20,6 +20,7 @@ from tensorweld._graph.node import Node, Op, Type
 from tensorweld._graph.walk import ordered
 from tensorweld._runtime import devices, memory
 from tensorweld._runtime.executable import Executable, Options
+from tensorweld._tensor import direct
 from tensorweld._transforms.custom import without_markers
 
 # An operation, or the type of an argument, and the positions of the steps that it reads.
@@ -32,6 +33,8 @@ _THIN = 4  # a strided slice is copied out if its base is at least this many tim
 
 def run(roots: Sequence[Node], device: str) -> list[Array]:
     roots = without_markers(roots)  # each call's marker is a new op
+    if device == devices.DEFAULT and (found := direct.run(roots)) is not None:
+        return found
     held: dict[Node, Array] = {}
     for node in ordered(roots):
         if (array := _argument(node, held, device)) is not None:

@@ -10,9 +10,12 @@ from tensorweld import _ops as ops
 from tensorweld._core.dtypes import Array
 from tensorweld._graph.node import Node
 from tensorweld._graph.walk import ordered, replace
+from tensorweld._ops.leaves import stored_as
 from tensorweld._runtime import devices, memory
-from tensorweld._tensor import eager, tracing
+from tensorweld._tensor import direct, eager, tracing
 from tensorweld._tensor.operands import Lazy
+
+_HELD = (ops.Data, ops.Constant)
 
 
 def materialise(tensors: Sequence[Lazy]) -> list[Array]:
@@ -23,14 +26,16 @@ def materialise(tensors: Sequence[Lazy]) -> list[Array]:
 def settle(tensors: Sequence[Lazy]) -> list[Array]:
     """`materialise`, but values that are on a GPU stay there."""
     roots = [tensor._node for tensor in tensors]
-    if all(isinstance(root.op, ops.Data | ops.Constant) for root in roots):
+    if all(isinstance(root.op, _HELD) for root in roots):
         return [_held(root) for root in roots]
-    closed = tracing.concrete(roots)
-    arrays = _run_across_devices(closed)
+    closed, arrays = roots, direct.run(roots)
+    if arrays is None:
+        closed = tracing.concrete(roots)
+        arrays = _run_across_devices(closed)
     for tensor, root, plain, array in zip(tensors, roots, closed, arrays, strict=True):
         # A traced tensor keeps its history, since a derivative is about to be taken through it.
         if plain is root and tensor._node is root and not isinstance(root.op, ops.Data):
-            tensor._node = ops.data(array, root.device)
+            tensor._node = stored_as(root.type, root.device, array)
     return arrays
 
 
@@ -56,7 +61,7 @@ def _run(roots: Sequence[Node]) -> list[Array]:
     values: dict[Node, Array] = {}
     pending: dict[str, list[Node]] = {}
     for root in dict.fromkeys(roots):
-        if isinstance(root.op, ops.Data | ops.Constant):
+        if isinstance(root.op, _HELD):
             values[root] = _held(root)
         else:
             pending.setdefault(root.device or devices.DEFAULT, []).append(root)

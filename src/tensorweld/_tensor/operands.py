@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,10 +12,12 @@ import numpy as np
 from tensorweld import _ops as ops
 from tensorweld._backends.cpu.memory import aligned_copy
 from tensorweld._core import dtypes
+from tensorweld._core.callers import calling_line
 from tensorweld._core.dtypes import Array, DType
 from tensorweld._core.errors import DTypeError, ExtentError, ShapeError
 from tensorweld._core.index import Dim, Index, Shape, bounds
-from tensorweld._graph.node import Node
+from tensorweld._graph.node import Node, Op
+from tensorweld._graph.promotions import noted
 from tensorweld._ops.elementwise import widened as widened
 from tensorweld._runtime import devices, memory
 
@@ -122,11 +124,49 @@ def join_dtypes(strong: Iterable[DType], kinds: Iterable[str]) -> DType:
 
 def promoted(*operands: Operand, floating: bool = False) -> list[Node]:
     """Nodes of one dtype. With `floating`, integers and bools become float64."""
+    if (nodes := _alike(operands)) and (not floating or dtypes.is_float(nodes[0].type.dtype)):
+        return nodes
     kinds = [scalar_kind(x) for x in operands]
     items = [x if kind else node_of(x) for x, kind in zip(operands, kinds, strict=True)]
     strong = [x.dtype for x in items if isinstance(x, Node)]
     dtype = join_dtypes(strong, filter(None, [*kinds, "f" if floating else None]))
+    if dtype == dtypes.float64 and any(dtypes.is_float(x) and x != dtype for x in strong):
+        items = _widened_unasked(items)
     return [node_of(x, dtype) for x in items]
+
+
+def _alike(operands: Sequence[Operand]) -> list[Node] | None:
+    """The usual case, in less time: tensors of one dtype, and for floats also Python's numbers."""
+    found = [x._node if isinstance(x, Lazy) and not x._weak else x for x in operands]
+    kinds = {x.type.dtype for x in found if type(x) is Node}
+    if len(kinds) != 1:
+        return None
+    dtype, nodes = kinds.pop(), []
+    for x in found:
+        if type(x) is Node:
+            nodes.append(x)
+        elif type(x) in (float, int) and dtypes.is_float(dtype):
+            nodes.append(_float_constant(float(x).hex(), dtype)())  # type: ignore[arg-type]
+        else:
+            return None
+    return nodes
+
+
+@lru_cache(maxsize=256)
+def _float_constant(text: str, dtype: DType) -> Op:
+    """By its text, since to Python `0.0 == -0.0`."""
+    return ops.constant(float.fromhex(text), dtype).op
+
+
+def _widened_unasked(items: Sequence[Operand]) -> list[Operand]:
+    """Cast the narrower floats to float64, with a note of what made them and where."""
+    nodes = [x for x in items if isinstance(x, Node)]
+    narrow = [x for x in nodes if dtypes.is_float(x.dtype) and x.dtype != dtypes.float64]
+    cause = next(x for x in nodes if x not in narrow and x.dtype.itemsize >= 4)
+    what = "a NumPy scalar" if isinstance(cause.op, ops.Constant) else "a tensor"
+    note = f"{narrow[0].type} became float64 on meeting {what} {cause.type}{calling_line()}"
+    cast = noted(ops.Cast(dtypes.float64), note)
+    return [cast(x) if isinstance(x, Node) and x in narrow else x for x in items]
 
 
 def floating(x: Operand) -> Node:
@@ -148,10 +188,14 @@ def common_shape(*shapes: Shape) -> Shape:
 
 def aligned(nodes: Sequence[Node], broadcast: bool = True) -> Sequence[Node]:
     """Nodes of one shape."""
-    if all(x.shape == nodes[0].shape for x in nodes):
+    shapes = {x.type.shape for x in nodes}
+    if len(shapes) < 2:
         return nodes
     if not broadcast:
         raise ShapeError(f"tensors to stack need one shape, but have {[x.shape for x in nodes]}")
+    if len(shapes) == 2 and () in shapes:
+        spread = ops.Broadcast(shape := max(shapes, key=len), tuple(range(len(shape))))
+        return [x if x.type.shape else spread(x) for x in nodes]
     shape = common_shape(*(x.shape for x in nodes))
     return [ops.broadcast_to(x, shape) for x in nodes]
 

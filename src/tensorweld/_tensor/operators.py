@@ -9,6 +9,7 @@ from tensorweld import _ops as ops
 from tensorweld._core import dtypes
 from tensorweld._core.errors import DTypeError, ShapeError
 from tensorweld._graph.node import Node, Op
+from tensorweld._tensor.direct import at_once
 from tensorweld._tensor.operands import (
     Operand,
     aligned,
@@ -27,37 +28,41 @@ def apply(op: Op, *operands: Operand, floating: bool = False) -> Node:
     return op(*aligned(promoted(*operands, floating=floating)))
 
 
+@at_once
 def add(x: Operand, y: Operand) -> Node:
     nodes = aligned(promoted(x, y))
     return (ops.Or() if nodes[0].dtype == dtypes.bool_ else ops.add)(*nodes)
 
 
+@at_once
 def multiply(x: Operand, y: Operand) -> Node:
     nodes = aligned(promoted(x, y))
     return (ops.And() if nodes[0].dtype == dtypes.bool_ else ops.multiply)(*nodes)
 
 
-subtract: Binary = partial(apply, ops.subtract)
-divide: Binary = partial(apply, ops.divide, floating=True)
-floor_divide: Binary = partial(apply, ops.FloorDivide())
-remainder: Binary = partial(apply, ops.Remainder())
-bitwise_and: Binary = partial(apply, ops.And())
-bitwise_or: Binary = partial(apply, ops.Or())
-bitwise_xor: Binary = partial(apply, ops.Xor())
-shift_left: Binary = partial(apply, ops.ShiftLeft())
-shift_right: Binary = partial(apply, ops.ShiftRight())
-maximum: Binary = partial(apply, ops.Maximum())
-minimum: Binary = partial(apply, ops.Minimum())
+subtract: Binary = at_once(partial(apply, ops.subtract))
+divide: Binary = at_once(partial(apply, ops.divide, floating=True))
+floor_divide: Binary = at_once(partial(apply, ops.FloorDivide()))
+remainder: Binary = at_once(partial(apply, ops.Remainder()))
+bitwise_and: Binary = at_once(partial(apply, ops.And()))
+bitwise_or: Binary = at_once(partial(apply, ops.Or()))
+bitwise_xor: Binary = at_once(partial(apply, ops.Xor()))
+shift_left: Binary = at_once(partial(apply, ops.ShiftLeft()))
+shift_right: Binary = at_once(partial(apply, ops.ShiftRight()))
+maximum: Binary = at_once(partial(apply, ops.Maximum()))
+minimum: Binary = at_once(partial(apply, ops.Minimum()))
 
 
 def absolute(x: Node) -> Node:
     return x if dtypes.kind(x.dtype) in "bu" else ops.Abs()(x)
 
 
+@at_once
 def where(condition: Operand, x: Operand, y: Operand) -> Node:
     return ops.where(*aligned([node_of(condition, dtypes.bool_), *promoted(x, y)]))
 
 
+@at_once
 def power(x: Operand, y: Operand) -> Node:
     base, exponent = aligned(promoted(x, y))
     value = ops.uniform_value(exponent)
@@ -113,10 +118,10 @@ def _ordered(side: int, mine: Operand, other: Operand) -> tuple[Operand, Operand
     return (other, mine) if side else (mine, other)
 
 
-less: Binary = partial(compare, ops.less)
-less_equal: Binary = partial(compare, ops.less_equal)
-equal: Binary = partial(compare, ops.equal)
-not_equal: Binary = partial(compare, ops.not_equal)
+less: Binary = at_once(partial(compare, ops.less))
+less_equal: Binary = at_once(partial(compare, ops.less_equal))
+equal: Binary = at_once(partial(compare, ops.equal))
+not_equal: Binary = at_once(partial(compare, ops.not_equal))
 
 
 def greater(x: Operand, y: Operand) -> Node:
@@ -144,6 +149,7 @@ def stacked_product(name: str, x: Node, left: list[int], y: Node, right: list[in
     return ops.contract(*operands[0], *operands[1], out)
 
 
+@at_once
 def matmul(first: Operand, second: Operand) -> Node:
     x, y = promoted(first, second)
     if not x.rank or not y.rank:

@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-import linecache
-import os
-import sys
 from collections.abc import Sequence
 from contextvars import ContextVar
-from types import FrameType
 from typing import NamedTuple, Self
 from weakref import WeakKeyDictionary
 
-import numpy as np
-
+from tensorweld._core.callers import calling_line
 from tensorweld._core.errors import TraceError
 from tensorweld._graph.node import Node, Type
 from tensorweld._graph.walk import ordered, replace
@@ -21,9 +16,6 @@ from tensorweld._ops import Parameter, parameter
 ACTIVE: ContextVar[tuple[Trace, ...]] = ContextVar("traces", default=())
 """The transforms that this thread is inside, from the outermost in."""
 
-_LIBRARIES = tuple(
-    os.path.dirname(path) + os.sep for path in (os.path.dirname(__file__), np.__file__)
-)
 _ADVICE = {
     "jit": "Use tw.where, tw.cond or tw.while_loop, list the argument in static_argnums or "
     "static_argnames, or return the tensor and read it outside",
@@ -125,10 +117,4 @@ def _title(node: Node) -> str:
 
 def misuse(message: str) -> TraceError:
     """An error that quotes the innermost line of the caller's own code."""
-    frame: FrameType | None = sys._getframe()
-    while frame and frame.f_code.co_filename.startswith(_LIBRARIES):
-        frame = frame.f_back
-    if frame is None:
-        return TraceError(message)
-    file, line = frame.f_code.co_filename, frame.f_lineno
-    return TraceError(f"{message}.\n  at {file}:{line}: {linecache.getline(file, line).strip()}")
+    return TraceError(message + calling_line())

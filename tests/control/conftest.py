@@ -1,0 +1,1 @@
+from ways import way  # noqa: F401
