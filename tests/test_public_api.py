@@ -13,7 +13,7 @@ from tensorweld._cli.main import app
 
 PINNED = Path(__file__).with_name("public_api.txt")
 HAS_ONNX = importlib.util.find_spec("onnx") is not None
-MODULES = "chess chess.schedules init models nn optim random rewrite testing tree"
+MODULES = "chess chess.schedules init linalg models nn optim random rewrite testing tree"
 MODULES += " onnx" * HAS_ONNX
 
 

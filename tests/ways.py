@@ -2,7 +2,7 @@
 
 import pytest
 
-from tensorweld._tensor import direct, numpy_steps
+from tensorweld._tensor import immediate, numpy_steps
 
 BOTH_WAYS = pytest.mark.parametrize("way", ["compiled", "usual"], indirect=True)
 USUAL_WAY = pytest.mark.parametrize("way", ["usual"], indirect=True)
@@ -12,4 +12,4 @@ USUAL_WAY = pytest.mark.parametrize("way", ["usual"], indirect=True)
 def way(request, monkeypatch):
     if getattr(request, "param", "compiled") == "compiled":
         monkeypatch.setattr(numpy_steps, "MOST_ELEMENTS", -1)
-        monkeypatch.setattr(direct, "_recipes", {})
+        monkeypatch.setattr(immediate, "_known", {})

@@ -34,6 +34,7 @@ from tensorweld._core.errors import (
 )
 from tensorweld._functional.arguments import ShapeDtypeStruct
 from tensorweld._functional.branches import checkpoint, cond, switch
+from tensorweld._functional.callbacks import pure_callback
 from tensorweld._functional.computing import eval
 from tensorweld._functional.custom import custom_jvp, custom_vjp
 from tensorweld._functional.derivatives import (
@@ -239,7 +240,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        if name in ("chess", "models", "onnx", "testing"):  # loaded on first use
+        if name in ("chess", "linalg", "models", "onnx", "testing"):  # loaded on first use
             import importlib
 
             return importlib.import_module(f"tensorweld.{name}")
@@ -414,6 +415,7 @@ __all__ = [
     "positive",
     "pow",
     "prod",
+    "pure_callback",
     "random",
     "real",
     "reciprocal",

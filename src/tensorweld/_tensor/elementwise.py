@@ -12,6 +12,7 @@ from tensorweld._core import dtypes
 from tensorweld._core.errors import DTypeError
 from tensorweld._graph.node import Node, Op
 from tensorweld._tensor import operators
+from tensorweld._tensor.immediate import at_once
 from tensorweld._tensor.operands import (
     DTypeLike,
     Operand,
@@ -29,7 +30,7 @@ def _unary(name: str, build: Callable[[Node], Node], doc: str) -> Callable[[Oper
         return Tensor(build(node_of(x)))
 
     function.__name__, function.__qualname__, function.__doc__ = name, name, doc
-    return function
+    return at_once(function)
 
 
 def _binary(name: str, build: operators.Binary, doc: str) -> Callable[[Operand, Operand], Tensor]:

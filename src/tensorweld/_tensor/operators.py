@@ -9,7 +9,7 @@ from tensorweld import _ops as ops
 from tensorweld._core import dtypes
 from tensorweld._core.errors import DTypeError, ShapeError
 from tensorweld._graph.node import Node, Op
-from tensorweld._tensor.direct import at_once
+from tensorweld._tensor.immediate import at_once
 from tensorweld._tensor.operands import (
     Operand,
     aligned,
@@ -51,6 +51,11 @@ shift_left: Binary = at_once(partial(apply, ops.ShiftLeft()))
 shift_right: Binary = at_once(partial(apply, ops.ShiftRight()))
 maximum: Binary = at_once(partial(apply, ops.Maximum()))
 minimum: Binary = at_once(partial(apply, ops.Minimum()))
+
+
+@at_once
+def negative(x: Node) -> Node:
+    return ops.negative(x)
 
 
 def absolute(x: Node) -> Node:

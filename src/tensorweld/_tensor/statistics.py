@@ -13,6 +13,7 @@ from tensorweld._flags import check_flags
 from tensorweld._graph.node import Node
 from tensorweld._tensor import operators
 from tensorweld._tensor.elementwise import sqrt, where
+from tensorweld._tensor.immediate import at_once
 from tensorweld._tensor.operands import (
     Axes,
     DTypeLike,
@@ -63,6 +64,7 @@ def _total(kind: type[ops.Reduction]) -> Reducer:
     return reducer
 
 
+@at_once
 def sum(
     x: Operand, /, *, axis: Axes = None, dtype: DTypeLike = None, keepdims: bool = False
 ) -> Tensor:
@@ -70,6 +72,7 @@ def sum(
     return _reduce("sum", _total(ops.Sum), _summand(x, dtype), axis, keepdims)
 
 
+@at_once
 def prod(
     x: Operand, /, *, axis: Axes = None, dtype: DTypeLike = None, keepdims: bool = False
 ) -> Tensor:
@@ -85,11 +88,13 @@ def _extremum(kind: type[ops.Extremum]) -> Reducer:
     return reducer
 
 
+@at_once
 def max(x: Operand, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The largest element. NaN wins, and ties share the gradient."""
     return _reduce("max", _extremum(ops.Max), node_of(x), axis, keepdims)
 
 
+@at_once
 def min(x: Operand, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The smallest element. NaN wins, and ties share the gradient."""
     return _reduce("min", _extremum(ops.Min), node_of(x), axis, keepdims)
@@ -103,6 +108,7 @@ def _mean(x: Node, axes: tuple[int, ...]) -> Node:
     return ops.cast(operators.divide(_over(ops.Sum, widened(x), axes), _count(x, axes)), x.dtype)
 
 
+@at_once
 def mean(x: Operand, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The arithmetic mean."""
     return _reduce("mean", _mean, floating(x), axis, keepdims)
@@ -156,11 +162,13 @@ def _all(x: Node, axes: tuple[int, ...]) -> Node:
     return ops.Not()(_any(ops.Not()(x), axes))
 
 
+@at_once
 def any(x: Operand, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Whether some element is not zero."""
     return _reduce("any", _any, node_of(x, dtypes.bool_), axis, keepdims)
 
 
+@at_once
 def all(x: Operand, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Whether no element is zero."""
     return _reduce("all", _all, node_of(x, dtypes.bool_), axis, keepdims)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import importlib
 import operator
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
 from typing import Any
@@ -19,6 +19,7 @@ from tensorweld._runtime import devices
 from tensorweld._tensor import dlpack, operators, subscripts, tracing
 from tensorweld._tensor.evaluation import materialise
 from tensorweld._tensor.hints import AbsentMethods
+from tensorweld._tensor.immediate import at_once
 from tensorweld._tensor.operands import Lazy, Operand, as_axis, placed, scalar_kind, stored
 from tensorweld._tensor.updates import At
 
@@ -27,6 +28,8 @@ _API_VERSIONS = (None, "2021.12", "2022.12", "2023.12", API_VERSION)
 _OPERANDS = (Lazy, int, float, Index, np.ndarray, np.generic, list, tuple)
 _WEAK = (dtypes.float64, dtypes.int64)
 _LAZY_ASSIGNMENTS = 8  # more are taken for a loop, which would be slower to compile than to run
+
+_get = at_once(subscripts.get)
 
 Operator = Callable[["Tensor", Operand], "Tensor"]
 
@@ -176,7 +179,7 @@ class Tensor(Lazy, AbsentMethods):
         return round(self.item(), ndigits)
 
     def __neg__(self, /) -> Tensor:
-        return Tensor(ops.negative(self._node), self._weak)
+        return Tensor(operators.negative(self._node), self._weak)
 
     def __pos__(self, /) -> Tensor:
         return Tensor(self._node, self._weak)
@@ -188,7 +191,7 @@ class Tensor(Lazy, AbsentMethods):
         return Tensor(ops.Not()(self._node))
 
     def __getitem__(self, key: Any, /) -> Tensor:
-        return Tensor(subscripts.get(self._node, key))
+        return Tensor(_get(self._node, key))
 
     def __setitem__(self, key: Any, value: Operand, /) -> None:
         node = subscripts.put(self._node, key, value)
@@ -278,7 +281,7 @@ class Tensor(Lazy, AbsentMethods):
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         if api_version not in _API_VERSIONS:
             raise ValueError(f"tensorweld has array API {API_VERSION}, not {api_version!r}")
-        return importlib.import_module("tensorweld")
+        return sys.modules["tensorweld"]
 
     def to_device(self, device: str, /, *, stream: Any = None) -> Tensor:
         """The same values on `device`, where everything computed from them will run."""

@@ -23,7 +23,7 @@ _ADVICE = {
     "the tensor and read it outside",
 }
 _GENERAL_ADVICE = (
-    "Use tw.where, tw.cond or tw.while_loop; for a slice that moves, x[i + tw.arange(n)]; to index "
+    "Use tw.where, tw.cond or tw.while_loop; for a slice that moves, x[i : i + n]; to index "
     "a NumPy array, tw.asarray of it; or return the tensor and read it outside"
 )
 

@@ -8,6 +8,7 @@ from tensorweld._ops import Rectify, Sigmoid
 from tensorweld._tensor import statistics
 from tensorweld._tensor.creation import asarray
 from tensorweld._tensor.elementwise import exp, log, stop_gradient
+from tensorweld._tensor.immediate import at_once
 from tensorweld._tensor.operands import floating, widened
 from tensorweld._tensor.tensor import Tensor
 
@@ -48,6 +49,7 @@ def pairwise_mul(x: Tensor) -> Tensor:
     return x[..., : width // 2] * x[..., width // 2 :]
 
 
+@at_once
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
     """`exp(x)`, scaled so that it sums to 1 along `axis`."""
     node = floating(x)
@@ -55,6 +57,7 @@ def softmax(x: Tensor, axis: int = -1) -> Tensor:
     return (powers / statistics.sum(powers, axis=axis, keepdims=True)).astype(node.dtype)
 
 
+@at_once
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     """The logarithm of `softmax(x)`, accurate even where that rounds to 0."""
     node = floating(x)
