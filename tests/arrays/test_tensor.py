@@ -90,7 +90,8 @@ def test_no_write_reaches_a_tensor():
     x = tw.asarray(source)
     later, part = x + 1, x[:2]
     for array in (source, np.asarray(x), np.from_dlpack(x)):
-        array[:] = 9
+        if array.flags.writeable:  # NumPy 2.1 makes all that it takes by DLPack read-only
+            array[:] = 9
     view = np.asarray(x, copy=False)
     with pytest.raises(ValueError, match="read-only"):
         view[:] = 9

@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from engines.networks import exported, random_weights
 
 from tensorweld import chess
 
+ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 WIDE = chess.standard_network("wide", 16)
 START = "rnbqkbnr/pppppppp/8/8/8/8/PPPPPPPP/RNBQKBNR w"
 
@@ -81,7 +83,7 @@ def test_an_engines_file_that_is_cut_or_of_another_design_is_refused(net, tmp_pa
 
 
 def test_stormphraxs_file_may_be_compressed_and_have_any_name(tmp_path):
-    zstd = pytest.importorskip("backports.zstd")
+    zstd = pytest.importorskip(ZSTD)
     network = chess.standard_network("threats", 4, name="released")
     data = chess.quantise(random_weights(network), network.save_list)
     (tmp_path / "x.nnue").write_bytes(data[:6] + b"\x0f" + data[7:64] + zstd.compress(data[64:]))
