@@ -72,6 +72,7 @@ trainer.step({"x": np.ones(4)})
         (lambda x: tw.scan(lambda c, row: (row, c), tw.zeros(2, dtype=x.dtype), x)[1], "in order"),
         (lambda x: tw.fori_loop(0, 2, lambda _, v: v - v.mean(), x), "inside a loop"),
         (lambda x: tw.cond(x.sum() > 0, lambda: x, lambda: -x), "a total of the whole batch"),
+        (lambda x: tw.pure_callback(np.flipud, x, x), "many samples at once"),
         (lambda x: x[1:].sum(), "order of the samples"),
         (lambda x: x.reshape(2, -1)[0], "order of the samples"),
         (lambda x: x[:, 0] * tw.arange(x.shape[0]).astype(x.dtype), "order of the samples"),
@@ -81,6 +82,12 @@ def test_a_loss_that_ties_samples_together_is_refused(finish, reason):
     graph = on_ranks.network(finish=lambda loss, _: finish(loss))
     with pytest.raises(tw.GraphError, match=reason):
         loss_of_share(graph._loss, ops.parameter("total", Type(np.dtype("f4"), ())))
+
+
+def test_a_callback_for_each_sample_can_be_shared():
+    graph = on_ranks.network(finish=lambda x, _: tw.vmap(lambda y: tw.pure_callback(abs, y, y))(x))
+    total = ops.parameter("total", Type(np.dtype("f4"), ()))
+    assert loss_of_share(graph._loss, total).shape == ()
 
 
 @pytest.mark.parametrize(

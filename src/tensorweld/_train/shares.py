@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from tensorweld import _ops as ops
 from tensorweld._builder.inputs import BATCH
+from tensorweld._control.callbacks import Callback
 from tensorweld._control.calls import Loop
 from tensorweld._core import dtypes
 from tensorweld._core.dtypes import working_dtype
@@ -58,6 +59,8 @@ def _check_call(call: Node, op: Call, summed: set[Node]) -> None:
         raise _refusal(call, "uses a total of the whole batch")
     if isinstance(op, Loop) and op.length is not None and _varies(op.length):
         raise _refusal(call, "goes through the samples in order")
+    if isinstance(op, Callback) and _sees_several_samples(op):
+        raise _refusal(call, "is given many samples at once, where vmap would keep them apart")
     for node in (x for body in op.bodies for x in body.nodes):
         if isinstance(node.op, Call):
             _check_call(node, node.op, summed)
@@ -68,6 +71,12 @@ def _check_call(call: Node, op: Call, summed: set[Node]) -> None:
             isinstance(node.op, ops.Size) and _varies(node.op.size)
         ):
             raise _refusal(node, "combines or counts samples inside a loop or a branch")
+
+
+def _sees_several_samples(op: Callback) -> bool:
+    own = [x.shape[sum(flags[n] for flags in op.mapped) :] for n, x in enumerate(op.takes)]
+    own += [x.shape[len(op.mapped) :] for x in op.gives]
+    return any(_varies(size) for shape in own for size in shape)
 
 
 def _scaled(x: Node, factor: Node) -> Node:
