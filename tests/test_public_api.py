@@ -1,5 +1,6 @@
 """The public names and their signatures are pinned. Run this file to record additions."""
 
+import functools
 import importlib.util
 import inspect
 import re
@@ -17,19 +18,23 @@ MODULES = "chess chess.schedules init linalg models nn optim random rewrite test
 MODULES += " onnx" * HAS_ONNX
 
 
-def public():
-    """Each public name and what it holds, and the same for the members of classes."""
+def modules():
     for suffix in ["", *(f".{name}" for name in MODULES.split())]:
-        module = importlib.import_module("tensorweld" + suffix)
+        yield suffix, importlib.import_module("tensorweld" + suffix)
+
+
+def public(properties=property):
+    """Each public name and what it holds, and the same for the members of classes."""
+    for suffix, module in modules():
         for name in module.__all__:
             thing = getattr(module, name)
             yield f"tw{suffix}.{name}", thing
             if inspect.isclass(thing):
-                for member, value in own_members(thing).items():
+                for member, value in own_members(thing, properties).items():
                     yield f"tw{suffix}.{name}.{member}", value
 
 
-def own_members(kind):
+def own_members(kind, properties):
     bases = [base for base in reversed(kind.__mro__) if base.__module__.startswith("tensorweld")]
     found = {name: value for base in bases for name, value in vars(base).items()}
     return {
@@ -37,7 +42,7 @@ def own_members(kind):
         for name, value in found.items()
         if not name.startswith("_")
         and hasattr(kind, name)
-        and (inspect.isroutine(value) or isinstance(value, property))
+        and (inspect.isroutine(value) or isinstance(value, properties))
     }
 
 
@@ -71,13 +76,18 @@ def test_names_signatures_and_flags_are_as_pinned():
 
 
 def test_every_public_name_has_a_docstring():
-    def documented(thing):
-        described = inspect.isroutine(thing) or inspect.isclass(thing) or type(thing) is property
-        text = inspect.getdoc(thing) or ""
-        automatic = inspect.isclass(thing) and text.startswith(thing.__name__ + "(")
-        return not described or (text and not automatic)
+    """A method may inherit one. A class may not, nor count the signature that a dataclass gets."""
+    properties = (property, functools.cached_property)
 
-    assert [name for name, thing in public() if not documented(thing)] == []
+    def documented(thing):
+        if inspect.isclass(thing):
+            return thing.__doc__ and not thing.__doc__.startswith(thing.__name__ + "(")
+        if inspect.isroutine(thing) or isinstance(thing, properties):
+            return inspect.getdoc(thing)
+        return not inspect.ismodule(thing) or thing.__doc__
+
+    things = [*((f"tw{suffix}", module) for suffix, module in modules()), *public(properties)]
+    assert [name for name, thing in things if not documented(thing)] == []
 
 
 def test_the_package_is_marked_as_typed():
