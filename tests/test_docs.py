@@ -11,12 +11,14 @@ A `text` block directly after a Python block, marked `<!-- output -->`, is what 
 
 import importlib.util
 import re
+import runpy
 import sys
 import types
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+from test_public_api import MODULES
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -88,3 +90,48 @@ def test_marks_are_obeyed_and_faults_are_found(tmp_path, monkeypatch, capsys):
         page.write_text(good.replace(old, new))
         with pytest.raises(error):
             run(page, monkeypatch, capsys)
+
+
+def prose(page):
+    return re.sub(r"(?ms)^ *```.*?^ *```", "", page.read_text(encoding="utf-8"))
+
+
+def links(page):
+    for target in re.findall(r"\]\(([^():\s]+)\)", re.sub(r"`[^`]*`", "", prose(page))):
+        path, _, anchor = target.partition("#")
+        yield (page.parent / path if path else page).resolve(), anchor
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return {re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings}
+
+
+def test_links_lead_somewhere():
+    broken = [
+        f"{page.name}: {path.name}#{anchor}"
+        for page in [*PAGES, ROOT / "CONTRIBUTING.md"]
+        for path, anchor in links(page)
+        if not path.exists() or (anchor and anchor not in anchors(path))
+    ]
+    assert broken == []
+
+
+def test_the_index_has_every_page():
+    index = (ROOT / "docs" / "README.md").resolve()
+    assert set(index.parent.glob("*.md")) - {path for path, _ in links(index)} == {index}
+
+
+def test_the_reference_has_every_module_and_what_private_bases_give():
+    doc = pytest.importorskip("pdoc.doc")
+    script = runpy.run_path(str(ROOT / "scripts" / "build_reference.py"))
+    assert {*script["MODULES"].split()} == {*MODULES.split(), "onnx"}
+
+    def members(module, name):
+        thing = getattr(importlib.import_module(module), name)
+        kind = doc.Class(module, name, thing, (thing.__module__, name))
+        script["adopt_members"](kind, {"Module"})
+        return {x.name for x in kind.own_members}
+
+    assert members("tensorweld", "Tensor") & {"reshape", "view"} == {"reshape"}
+    assert members("tensorweld.nn", "Conv2d") & {"__init__", "freeze"} == {"__init__"}
