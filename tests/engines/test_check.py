@@ -1,7 +1,9 @@
 """`tensorweld check`, alone and against an engine with planted faults."""
 
+import os
 import re
 import shutil
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -92,20 +94,28 @@ def test_an_engine_that_cannot_answer_gets_a_clear_error(check, fault, more, mes
     assert code == 1 and re.search(message, error), error
 
 
+def test_an_engines_command_may_have_quoted_words(command, tmp_path):
+    exported(NETWORK, tmp_path).save("toy.bin")
+    Path("my engine.py").write_text("raise SystemExit(7)")
+    engine = f'"{sys.executable}" "my engine.py"'
+    assert "ended with status 7" in command("check toy.bin --positions 9 --engine", engine)[2]
+
+
 def test_the_report_finds_what_was_planted(command, tmp_path, fens):
     weights = random_weights(NETWORK)
     weights["l0b"][:5] = -9, -9, -9, 9, 9
     weights["l0w"][:, 5] = 4.2  # 31 or 32 of them outgrow 16 bits
     weights["l0b"][5] = 0
     loaded = exported(NETWORK, tmp_path, weights)
-    loaded.save("<a&b>.bin")
-    code, out, _ = command("check <a&b>.bin")
+    name = "a&b.bin" if os.name == "nt" else "<a&b>.bin"
+    loaded.save(name)
+    code, out, _ = command("check", name)
     rows = {line.split()[0]: line for line in out.splitlines() if line}
     assert code == 0 and rows["l0_stm_clamped"].split()[1:4] == ["16", "3", "2"]
     assert re.search(r"i16 .* to 34,272 .* to 34,272 +OVERFLOWS", rows["l0_stm"])
     assert rows["l1_sum"].endswith("safe")
-    assert "<a&b>.bin: quantisation error" in "".join(
-        ElementTree.parse("<a&b>.bin.check.svg").getroot().itertext()
+    assert f"{name}: quantisation error" in "".join(
+        ElementTree.parse(f"{name}.check.svg").getroot().itertext()
     )
 
 

@@ -23,6 +23,7 @@ from .._errors import ChessError
 
 _NUMBER = r"(?<![\w.])[-+]?\d+(?:\.\d+)?(?![\w.])"
 _LONGEST_LINE, _MOST_LINES = 1 << 16, 10_000
+_WINDOWS = os.name == "nt"
 _QUITTING = 2  # seconds
 
 
@@ -173,7 +174,8 @@ def _started(engine: Engine) -> Iterator[_Talk]:
         raise ChessError(f"the timeout must be positive, and at most a day, not {engine.patience}")
     try:
         whole = shutil.which(engine.command)  # a path may have spaces
-        words = [whole] if whole else shlex.split(engine.command, posix=os.name != "nt")
+        # On Windows a program splits its own command line.
+        words = [whole] if whole else engine.command if _WINDOWS else shlex.split(engine.command)
         pipes = subprocess.PIPE, subprocess.PIPE, subprocess.STDOUT
         process = subprocess.Popen(
             words or [""], -1, None, *pipes, encoding="utf-8", errors="replace"
