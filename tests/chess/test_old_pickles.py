@@ -13,8 +13,9 @@ FEN = "4k3/8/8/8/8/8/4P3/4K2R w - - 0 1"
 @pytest.fixture
 def stored(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("a.txt").write_text(f"{FEN} | 25 | 1.0\n")
-    Path("a.plain").write_text(f"fen {FEN}\nscore 7\nresult 1\ne\n")
+    # The pickle knows these files' sizes, which Windows' line ends would change.
+    Path("a.txt").write_text(f"{FEN} | 25 | 1.0\n", newline="\n")
+    Path("a.plain").write_text(f"fen {FEN}\nscore 7\nresult 1\ne\n", newline="\n")
     return pickle.loads(Path(__file__).with_name("pickled_v1.pickle").read_bytes())
 
 

@@ -88,7 +88,7 @@ def test_eval(run):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("data convert missing out", "missing: No such file"),
+        ("data convert missing out", "error: missing: "),
         ("data convert bad.txt out", "bad.txt, line 51"),
         ("data convert good.txt good.txt --overwrite", "also an input"),
         ("data convert good.txt bad.txt", "already exists"),
