@@ -57,6 +57,21 @@ def test_a_program_needs_only_the_c_library(make_case, name, tmp_path):
     assert bool(needed) == (make_case in (functions, exact_operations))
 
 
+LARGE_FRAME = """
+define void @large(ptr %address) #0 {
+  %bytes = alloca [9000 x i8]
+  store volatile ptr %bytes, ptr %address
+  ret void
+}
+"""
+
+
+@pytest.mark.parametrize(("name", "probes"), [("sse2", set()), ("windows", {"__chkstk"})])
+def test_a_large_stack_frame_needs_only_what_the_system_has(name, probes, tmp_path):
+    code = native.machine_code(source(matrix_product, name) + LARGE_FRAME, PROCESSORS[name])
+    assert symbols(bytes(code), tmp_path / "program.o")[1] == probes
+
+
 @pytest.mark.parametrize("name", PROCESSORS)
 def test_the_pool_needs_nothing(name, tmp_path):
     defined, needed = symbols(object_code(None, name), tmp_path / "pool.o")

@@ -125,8 +125,11 @@ class Module:
     def text(self) -> str:
         width = 8 * self.processor.target(1).vector_bytes
         attributes = f'noinline nounwind "prefer-vector-width"="{width}" "no-builtins"'
-        if self.processor.is_x86:  # probing inline needs no __chkstk from a Windows runtime
-            attributes += f' "min-legal-vector-width"="{width}" "probe-stack"="inline-asm"'
+        if self.processor.is_x86:
+            attributes += f' "min-legal-vector-width"="{width}"'
+            # Windows probes with its own __chkstk; LLVM would call a function of this name.
+            if "windows" not in self.processor.triple:
+                attributes += ' "probe-stack"="inline-asm"'
         parts = [*self.sources.values(), *self.declarations, f"attributes #0 = {{ {attributes} }}"]
         if "windows" in self.processor.triple:  # code with floats names it, and no DLL exports it
             parts.append("@_fltused = global i32 0")
