@@ -25,6 +25,7 @@ from tensorweld._rewrite.rule import Rule
 from tensorweld._tensor.evaluation import value_of
 from tensorweld._tensor.operands import node_of, promoted, scalar_kind
 from tensorweld._tensor.tensor import Tensor
+from tensorweld._tensor.tracing import Trace
 
 __all__ = ["Rule", "constant_value", "rule", "used_once"]
 
@@ -54,7 +55,8 @@ def rule(
     def trace(arguments: Sequence[Node]) -> traced.Trace:
         token = _marked.set(once := set[Node]())
         try:
-            result = pattern(*map(Tensor, arguments))
+            with Trace("rule", "pattern"):  # else an example's value would be computed at once
+                result = pattern(*map(Tensor, arguments))
         finally:
             _marked.reset(token)
         if not isinstance(result, Tensor):
@@ -65,7 +67,8 @@ def rule(
         name = getattr(function, "__name__", type(function).__name__)
 
         def replacement(arguments: Sequence[Node]) -> Node | None:
-            result = function(*map(Tensor, arguments))
+            with Trace("rule", name):
+                result = function(*map(Tensor, arguments))
             if result is not None and not isinstance(result, Tensor):
                 raise RewriteError(f"rule {name!r} must return a tensor or None, not {result!r}")
             return None if result is None else result._node

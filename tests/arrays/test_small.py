@@ -89,6 +89,11 @@ def test_a_result_has_memory_of_its_own():
         assert x.tolist() == [1, 2]
 
 
+def test_a_mask_selects_by_its_values_each_time():
+    x = tw.asarray([1, 2, 3])
+    assert [x[x > limit].tolist() for limit in (0, 1, 3)] == [[1, 2, 3], [2, 3], []]
+
+
 def test_a_bad_index_raises_when_the_value_is_read():
     picked = tw.asarray([1.0, 2.0])[tw.asarray([2])]
     with pytest.raises(IndexError, match="index 2"):

@@ -26,6 +26,7 @@ def test_the_threat_network_learns_as_on_the_host(gpu):
         np.testing.assert_allclose(found[name], array, 1e-4, 3e-5 * abs(array).max(), err_msg=name)
 
 
+@pytest.mark.thorough(but="cuda|without int64")
 def test_inputs_are_exact_and_never_cut(gpu):
     records = chess.from_fens(list(stormphrax.random_fens(100, seed=1)))
     features = chess.pawn_pairs() + chess.threats()

@@ -14,7 +14,7 @@ from tensorweld._runtime import devices
 from tensorweld.chess._data.sample import load_sample
 
 
-@pytest.mark.thorough(but="cuda|webgpu-(small|wide)|shim-deep")
+@pytest.mark.thorough(but="cuda|webgpu-small|shim-deep")
 @pytest.mark.parametrize("net", ["small", "wide", "deep"])
 def test_chess_networks_learn_as_the_reference_does(device, networks, net):
     """The batch fills many workgroups and two windows of rows, and leaves a short one of each."""
@@ -38,6 +38,7 @@ def test_ten_whole_batches_on_real_hardware(kind, networks, net):
         assert ours.step(batch) == pytest.approx(oracle.step(batch), rel=2e-4)
 
 
+@pytest.mark.thorough(but="cuda|webgpu")
 def test_quantised_layers(device):
     layer = nn.quantise(nn.Linear(64, 40), "int4")
     x = np.random.default_rng(0).integers(-127, 128, (3, 64)).astype(np.float32)
@@ -67,6 +68,7 @@ def cnn():
     return [*first, *second, nn.flatten, nn.Linear(12 * 3 * 3, 10)]
 
 
+@pytest.mark.thorough(but="cuda|least-mlp|shim-cnn")
 @pytest.mark.parametrize(
     ("kind", "layers"),
     [("least", mlp), *((kind, x) for kind in ("webgpu", "shim", "cuda") for x in (mlp, cnn))],
@@ -105,6 +107,7 @@ def tiny_llama(folder):
     return folder
 
 
+@pytest.mark.thorough(but="cuda|shim")
 def test_a_tiny_llama_matches_the_cpu(device, tmp_path):
     ours, oracle = (models.LanguageModel(tiny_llama(tmp_path), device=x) for x in (device, "cpu"))
     ids = [3, 1, 4, 1, 5, 9, 2, 6, 5, 35]
@@ -113,6 +116,7 @@ def test_a_tiny_llama_matches_the_cpu(device, tmp_path):
     assert list(ours.tokens(ids, max_tokens=5)) == list(oracle.tokens(ids, max_tokens=5))
 
 
+@pytest.mark.thorough(but="cuda|webgpu")
 def test_a_chess_run_resumes_on_another_device(device, tmp_path):
     network, records = chess.standard_network("small", 8), load_sample().training[:600]
     recipe = chess.Recipe(superbatches=3, batches=2, batch_size=64, buffer_size=0, save_every=1)

@@ -3,6 +3,7 @@
 import random
 
 import numpy as np
+from ways import way  # noqa: F401
 
 import tensorweld as tw
 from tensorweld._backends.reference import evaluate

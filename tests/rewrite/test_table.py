@@ -6,6 +6,7 @@ checked against finite differences of the NumPy run.
 
 import numpy as np
 import pytest
+from ways import way  # noqa: F401
 
 import tensorweld as tw
 from tensorweld import nn

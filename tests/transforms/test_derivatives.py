@@ -4,6 +4,7 @@ import itertools
 import numpy as np
 import pytest
 from transforms.helpers import close, counted, random, tensor
+from ways import way  # noqa: F401
 
 import tensorweld as tw
 from tensorweld._graph.text import to_text

@@ -291,6 +291,17 @@ class TestDonation:
             alone = fresh(values)
             assert address(alone) == address(bump(alone))
 
+    def test_a_hook_on_frames_changes_nothing(self, bump):
+        hooks = pytest.importorskip("torch")._C._dynamo.eval_frame
+        alone, shared = tw.asarray([1.0, 2.0]), tw.asarray([1.0, 2.0])
+        other, earlier = shared.copy(), hooks.set_eval_frame(False)
+        try:
+            assert address(alone) == address(bump(alone))
+            assert address(shared) != address(bump(shared))
+        finally:
+            hooks.set_eval_frame(earlier)
+        close(other, [1, 2])
+
     def test_a_compiled_closure_keeps_its_values(self, bump, device):
         x = tw.asarray([1.0, 2.0])
         f = tw.jit(lambda y: x * y, device=device)

@@ -72,7 +72,7 @@ def open_network(net: Path, command: Context) -> tuple[IntegerNetwork | Quantise
     if not found and device != "cpu":
         raise ChessError(
             f"only a network whose steps are known can be evaluated on {device}; "
-            "give its definition, as --net"
+            "give its definition, as --net, to eval or to export, which writes them down"
         )
     return (found, "") if found else _by_length(net, command)
 

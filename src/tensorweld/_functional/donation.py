@@ -6,7 +6,7 @@ node or to its array. So reference counts tell whether a donated tensor was the 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from sys import getrefcount
 from typing import Any, NoReturn, TypeVar
 
@@ -41,7 +41,11 @@ class Donated(Tensor):
         return f"Tensor(donated to {self._recipient})"
 
 
-def _references(node: Node, array: Array) -> tuple[int, ...]:
+def _references(
+    taken: Mapping[int, tuple[Any, Any, Node]], arrays: Sequence[Array], position: int
+) -> tuple[int, ...]:
+    """It fetches what it counts. An argument's count is higher under torch's hook on frames."""
+    node, array = taken[position][2], arrays[position]
     op = node.op
     if type(op) is Resident and op.held is array:
         return getrefcount(node), getrefcount(op), getrefcount(array)
@@ -59,7 +63,7 @@ def _unshared(make: Callable[[], Array]) -> tuple[int, ...]:
     """The counts of a sole owner, held as in `run_donating`. They differ among Pythons."""
     arrays = [make()]
     taken = {0: (None, None, data(arrays[0]))}
-    return _references(taken[0][2], arrays[0])
+    return _references(taken, arrays, 0)
 
 
 _UNSHARED = {_unshared(lambda: np.empty(2)), _unshared(lambda: np.empty(2)[1:])}
@@ -90,7 +94,7 @@ def run_donating(
                 del leaf._node
                 leaf._recipient, leaf.__class__ = recipient, Donated  # type: ignore[attr-defined]
         for i in overwritten:
-            if i not in taken or _references(taken[i][2], arrays[i]) not in _UNSHARED:
+            if i not in taken or _references(taken, arrays, i) not in _UNSHARED:
                 arrays[i] = duplicate(arrays[i])
         return run(arrays)
     except BaseException as error:

@@ -12,6 +12,7 @@ from tensorweld._core.index import LARGEST, Dim, ceiling_divide
 CACHE_LINE = 64
 THREADS = 256  # in a GPU's workgroup; WebGPU promises no more
 WARP = 32
+WORD = 4  # bytes that WebGPU gives even a narrower element of workgroup memory
 VECTOR_BYTES = 16  # the most that a GPU's thread moves at once
 MOST_TRIPS = 16384  # Mesa silently ends a thread's loops after 65,535 iterations in all
 

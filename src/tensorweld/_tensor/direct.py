@@ -25,9 +25,11 @@ class Recipe(NamedTuple):
     steps: list[tuple[Step, list[int]]]
     results: list[int]
     nodes: list[Node]
+    constants: Sequence[Array] = ()  # the last of those given
 
     @np.errstate(all="ignore")
     def values(self, values: list[Any]) -> list[Any]:
+        values += self.constants
         for step, inputs in self.steps:
             values.append(step(*map(values.__getitem__, inputs)))
         return values

@@ -9,7 +9,9 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from tensorweld import _ops as ops
+from tensorweld._core.errors import TraceError
 from tensorweld._graph.node import Node
+from tensorweld._graph.walk import dependents
 from tensorweld._ops.leaves import stored_as
 from tensorweld._tensor.direct import Recipe, recipe_of
 from tensorweld._tensor.operands import Lazy
@@ -91,10 +93,27 @@ def _recorded(
         given.append(ops.parameter("array", node.type, node.device))
         return Lazy(given[-1]) if isinstance(x, Lazy) else given[-1]
 
-    result = build(*map(stand_in, arguments), **options)
+    try:
+        result = build(*map(stand_in, arguments), **options)
+    except TraceError:  # it reads values, as indexing by a mask does
+        return None
     root, kind = (result._node, type(result)) if isinstance(result, Lazy) else (result, None)
     recipe = recipe_of([root], given)
     # A bad index raises when a value is read, and not sooner.
     if not recipe or root in given or any(isinstance(x.op, ops.CheckIndex) for x in recipe.nodes):
         return None
-    return _Known(recipe, root, kind)
+    return _Known(_with_constants_known(recipe, given), root, kind)
+
+
+def _with_constants_known(recipe: Recipe, given: Sequence[Node]) -> Recipe:
+    """Without the steps that give the same on every call, such as a number and its broadcast."""
+    varying = dependents(recipe.nodes, given)
+    fixed = [x for x in recipe.nodes if x not in varying]
+    shorter = (
+        recipe_of(recipe.nodes[-1:], [*given, *fixed]) if recipe.nodes[-1] in varying else None
+    )
+    constants = recipe_of(fixed)
+    if not (shorter and constants):
+        return recipe
+    values = constants.values([])
+    return shorter._replace(constants=[values[n] for n in constants.results])

@@ -119,7 +119,7 @@ def _function(node: Node) -> Step:
     exponent = float(found) if found is not None and float(found) in _EXACT_POWERS else None
     key, shape = (node.op, node.dtype, len(node.inputs), exponent), node.shape
 
-    def step(*inputs: Array) -> Array:
+    def step(*inputs: Array) -> Array:  # only now is the whole graph known to be small
         (result,) = _at_length(key, inputs[0].size)([*map(np.ascontiguousarray, inputs)])
         return result.reshape(shape)
 

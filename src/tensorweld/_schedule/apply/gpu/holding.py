@@ -19,12 +19,10 @@ from tensorweld._schedule.apply.reshape import summed_in_registers
 from tensorweld._schedule.choices import Holding
 from tensorweld._schedule.chooser import Question
 from tensorweld._schedule.launches import Chain, Grid, bindings, buffers_of, count
-from tensorweld._schedule.target import THREADS, VECTOR_BYTES, GpuTarget
+from tensorweld._schedule.target import THREADS, VECTOR_BYTES, WORD, GpuTarget
 from tensorweld._stages.canonical import signature
 from tensorweld._stages.expression import Buffer, Load, Rewriter
 from tensorweld._stages.stage import Relocation, Stage, Store, axes_over, same_offset
-
-_WORD = 4  # bytes that WebGPU gives even a narrower element of workgroup memory
 
 
 class Held(NamedTuple):
@@ -95,7 +93,7 @@ class HoldingQuestion(Question[Holding]):
         """In bytes, with the room in which threads join their sums."""
         summed = {total.dtype for stage in self.stages for total in stage.reductions}
         lengths = [*self.places(choice)[1].items(), *((dtype, THREADS) for dtype in summed)]
-        least = 1 if self.target.addresses_bytes else _WORD
+        least = 1 if self.target.addresses_bytes else WORD
         return sum(length * max(dtype.itemsize, least) for dtype, length in lengths)
 
     def allows(self, choice: Holding) -> bool:

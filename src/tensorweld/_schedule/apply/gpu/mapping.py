@@ -13,13 +13,14 @@ from tensorweld._schedule.apply.gpu.races import trips
 from tensorweld._schedule.choices import Workgroups
 from tensorweld._schedule.chooser import Chooser, StageQuestion
 from tensorweld._schedule.launches import Grid, Tiles, count
-from tensorweld._schedule.target import THREADS, GpuTarget
+from tensorweld._schedule.target import THREADS, WORD, GpuTarget
 from tensorweld._stages.canonical import form
 from tensorweld._stages.expression import Apply, Load, Reduce, Rewriter, Value, walk
 from tensorweld._stages.stage import Stage
 
 SIDE = 16  # without tensor cores, a workgroup's threads form a square
 CORES_TILE = (64, 16, 8)  # that of the warps' tensor cores, four down and two across
+_PADDING, _CORES_PADDING = 4, 8
 _SECTOR = 4  # neighbouring threads whose loads can share one transfer
 _NEIGHBOUR = Var("neighbour", 2)
 
@@ -107,14 +108,14 @@ class WorkgroupsQuestion(StageQuestion[Workgroups]):
             for n, unit in zip(tile, CORES_TILE if tensor_cores else (SIDE, SIDE, 1), strict=True)
         ):
             return False
-        held = depth * (height + width + 2 * padding(tensor_cores)) * max(dtype.itemsize, 4)
+        held = depth * (height + width + 2 * padding(tensor_cores)) * max(dtype.itemsize, WORD)
         whole = not any(n * depth % THREADS for n in (height, width))
         return whole and held <= self.target.workgroup_bytes
 
 
 def padding(tensor_cores: bool) -> int:
     """After a term's row in workgroup memory, so that the terms fall in different banks."""
-    return 8 if tensor_cores else 4
+    return _CORES_PADDING if tensor_cores else _PADDING
 
 
 def multiplies_bfloat16(total: Reduce) -> bool:
