@@ -131,6 +131,7 @@ def run_together(calls, device):
 @pytest.mark.parametrize("device", ["reference", "cpu"])
 @pytest.mark.parametrize("dtype", STANDARD)
 @BOTH_WAYS
+@pytest.mark.thorough(but="compiled|usual-float32-cpu")
 def test_special_cases(dtype, device):
     calls = special_calls(dtype, dtype)
     for (name, operands), got in zip(calls, run_together(calls, device), strict=True):

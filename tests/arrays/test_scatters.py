@@ -12,7 +12,7 @@ EXTREMES = [(tw.scatter_max, np.maximum, "amax"), (tw.scatter_min, np.minimum, "
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int8, np.uint64, bool])
 @pytest.mark.parametrize(("scatter", "function", "_"), EXTREMES)
-@pytest.mark.thorough(but="float32|max.*(int8|uint64)|min.*(float16|bool)")
+@pytest.mark.thorough(but="max.*(float32|uint64)|min.*(float16|bool)")
 def test_the_extreme_stays(scatter, function, _, dtype):
     table, rows = (RANDOM.integers(0, 90, (n, 19)).astype(dtype) for n in (700, 3000))
     if np.dtype(dtype).kind == "f":

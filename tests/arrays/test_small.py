@@ -44,6 +44,7 @@ def test_a_large_array_is_only_touched_where_it_is_read(no_compiling):
     np.testing.assert_array_equal(np.asarray(found), table[7:9].T[::2] * 2 + table[[5, 1], :20].T)
 
 
+@pytest.mark.thorough(but="float32")
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 def test_maths_functions_have_the_bits_that_they_have_when_compiled(dtype):
     def functions(x):

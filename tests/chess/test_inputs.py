@@ -45,6 +45,7 @@ def computed(function, records):
 
 @pytest.mark.parametrize("device", ["cpu", "reference"])
 @pytest.mark.parametrize("name", SETS)
+@pytest.mark.thorough(but="cpu")
 def test_inputs_follow_the_specification(records, name, device):
     features, rule = SETS[name]
     found = chess.active_features(features, records, device=device)

@@ -59,7 +59,7 @@ def test_the_oracle_evaluates_as_the_engine_does(shared):
 
 
 @pytest.mark.parametrize(("aware", "error"), [(False, 16), (True, 8)])
-@pytest.mark.thorough(but="True")
+@pytest.mark.thorough
 def test_the_engine_computes_what_was_trained(records, aware, error):
     network = chess.standard_network("threats", 32, quantisation_aware=aware)
     model = chess.Model(network)

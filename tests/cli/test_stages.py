@@ -59,6 +59,7 @@ def run(capsys, tmp_path, monkeypatch, sample):
     return run
 
 
+@pytest.mark.thorough
 def test_each_stage_lays_its_settings_over_the_runs(run):
     code, out, errors = run()
     assert (code, errors) == (0, "")

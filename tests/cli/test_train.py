@@ -56,6 +56,7 @@ def contents(folder):
 
 
 @pytest.mark.parametrize("net", chess.NETWORKS)
+@pytest.mark.thorough(every=2)
 def test_each_network_trains_and_exports(run, net, any_device):
     # Other tests train the rest in generated code.
     flags = f"{TINY} --device {'cpu' if net in ('small', 'kings') else any_device}"
@@ -106,6 +107,7 @@ def test_eval_refuses_a_damaged_checkpoint(run, file):
         ({"buckets": chess.material_count(3), "factorised": True}, None),
     ],
 )
+@pytest.mark.thorough(every=2)
 def test_eval_knows_the_design_from_the_checkpoint(run, records, design, message, any_device):
     recipe = chess.Recipe(superbatches=1, batches=1, batch_size=8)
     network = chess.perspective_network("net", 8, **design)
@@ -216,6 +218,7 @@ def test_bad_input_gets_one_line_and_leaves_nothing(run, records, arguments, mes
     assert not Path("checkpoints").exists()
 
 
+@pytest.mark.thorough
 def test_a_crowded_position_stops_a_run_that_loses_nothing(run, records):
     crowded = records.copy()
     crowded[330] = chess.from_fens("8/1QqQqQq1/1qQqQqQ1/1QqQqQq1/1qQqQqQ1/1QqQqQq1/8/K6k w")[0]

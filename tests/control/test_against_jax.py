@@ -64,7 +64,7 @@ CASES = [(x, y) for x in PROGRAMS for y in FORWARDS + BACKWARDS * (x in REVERSIB
 
 
 @pytest.mark.parametrize(("program", "transform"), CASES, ids=lambda x: x.__name__)
-@pytest.mark.thorough(every=7, but="counted_by_data-mapped")
+@pytest.mark.thorough(every=11, but="counted_by_data-mapped")
 def test_transformed_programs_match(program, transform):
     args = arguments()
     # JAX's compiled scan loses a custom rule after one derivative. Its Python loop does not.

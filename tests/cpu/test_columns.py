@@ -31,7 +31,7 @@ OPTIMISERS = {
 
 @pytest.mark.parametrize("optimiser", OPTIMISERS)
 @pytest.mark.parametrize(("width", "threads"), [(256, 2), (261, 3)])
-@pytest.mark.thorough(but="256-2-dense|261-3-sparse")
+@pytest.mark.thorough(but="261-3-sparse")
 def test_the_cost_models_slabs_give_the_references_weights(
     optimiser, width, threads, monkeypatch, tmp_path
 ):

@@ -15,6 +15,7 @@ PRESETS["three-way"] = chess.standard_network("deep", 16, three_way=True)
 
 
 @pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.thorough(every=2)
 def test_the_c_and_the_description_give_the_definitions_integers(name, fens, in_c, tmp_path):
     loaded = exported(PRESETS[name], tmp_path)
     assert_follows_the_floats(loaded, fens)

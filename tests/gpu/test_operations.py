@@ -42,6 +42,7 @@ def is_within(device, nodes):
 
 
 @pytest.mark.parametrize("part", range(PARTS))
+@pytest.mark.thorough(but="cuda|webgpu-[02]|shim-1")
 def test_every_primitive(device, part):
     examples = [x for x in EXAMPLES[part::PARTS] if is_within(device, [x.node])]
     examples = [x for x in examples if not isinstance(x.op, ops.SortKeys)]  # only a CPU meets it

@@ -101,6 +101,7 @@ def test_a_mistake_is_reported_once(tensorweld, command, message):
     ],
     ids=["death", "error"],
 )
+@pytest.mark.thorough(but="error")
 def test_one_ranks_fault_ends_the_job_and_leaves_the_checkpoint(mpiexec, fault, message):
     code, out, errors = mpiexec(3, "-c", FAULTY.format(fault=fault), *ENDLESS.split())
     assert code != 0
@@ -141,6 +142,7 @@ def test_without_the_extra_rank_0_says_what_to_install(prefix):
     assert not Path("checkpoints").exists()
 
 
+@pytest.mark.thorough
 def test_ranks_go_through_stages_as_one_process_does(tensorweld, any_device):
     stages = "[[stage]]\nsuperbatches = 2\nfreeze = 'l1b'\n[[stage]]\noptimiser = 'ranger'\n"
     command = f"{TRAIN} run.toml --validation games.bf --average-from 2 --resume"

@@ -46,7 +46,7 @@ def whisper(transformers):
 
 
 @pytest.mark.parametrize("make", [resnet, whisper])
-@pytest.mark.thorough(but="whisper")
+@pytest.mark.thorough
 def test_small_forms_of_the_benchmarks_models(make, tmp_path):
     torch = pytest.importorskip("torch", reason="it exports the models")
     pytest.importorskip("onnxscript", reason="torch's exporter needs it")

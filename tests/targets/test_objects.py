@@ -49,7 +49,7 @@ def symbols(code, path):
 
 @pytest.mark.parametrize("name", PROCESSORS)
 @pytest.mark.parametrize("make_case", CASES)
-@pytest.mark.thorough(but="functions|exact|narrow|training|windows|neon")
+@pytest.mark.thorough(but="functions|narrow|training|windows|neon")
 def test_a_program_needs_only_the_c_library(make_case, name, tmp_path):
     defined, needed = symbols(object_code(make_case, name), tmp_path / "program.o")
     assert {"run", "measure"} <= defined

@@ -167,7 +167,7 @@ def compare(cases):
 def quick_cases(thorough):
     """Compiling them all takes minutes, so most run on the reference device."""
     spared = () if thorough else f"{LEFT_TO_TORCH} {SPELT_OUT}".split()
-    compiled = 13 if thorough else 26
+    compiled = 13 if thorough else 52
     for dtype, share in [(torch.float32, 1), (torch.int64, 8), (torch.bfloat16, 16)]:
         for op in filter(is_near, operations(dtype)):
             number = zlib.crc32(f"{title(op)} {dtype}".encode())
