@@ -1,4 +1,4 @@
-"""The linear algebra extension, against NumPy and finite differences."""
+"""The linear algebra extension, against NumPy, torch and finite differences."""
 
 import inspect
 import os
@@ -22,6 +22,7 @@ POSITIVE = SQUARE @ SQUARE.mT + np.eye(3)
 SINGULAR = np.array([[1.0, 2, 3], [2, 4, 6], [0, 1, 5]])
 ORDERS = [1, 2, np.inf, -1, -2, -np.inf]
 OBLONG = [("qr", {}), ("svd", {"full_matrices": False}), ("svdvals", {}), ("pinv", {})]
+TORCH_NAMES = {"axis": "dim", "keepdims": "keepdim"}
 
 SMOOTH = [
     *((name, [POSITIVE], {}) for name in ("cholesky", "eigh", "eigvalsh")),
@@ -102,6 +103,30 @@ def of_arrays(name, args, options):
 def test_derivatives(name, args, options, order):
     f, arrays = of_arrays(name, args, options)
     check_grads(f, on("reference", arrays), order=order)
+
+
+@over(SMOOTH)
+def test_gradients_are_torchs(name, args, options):
+    torch = pytest.importorskip("torch")
+    f, arrays = of_arrays(name, args, options)
+    renamed = {TORCH_NAMES.get(key, key): value for key, value in options.items()}
+
+    def theirs(*xs):
+        if name == "trace":  # which torch has only for one matrix
+            return torch.linalg.diagonal(*xs, **options).sum(-1)
+        xs = torch.broadcast_tensors(*xs) if name == "cross" else xs
+        return getattr(torch.linalg, name, torch.outer)(*xs, *args[len(xs) :], **renamed)
+
+    def loss(results, convert):
+        """Of squares, since the signs of eigenvectors and singular vectors are free."""
+        parts = results if isinstance(results, tuple) else [results]
+        random = np.random.default_rng(1)
+        return sum((y**2 * convert(np.asarray(random.normal(size=y.shape)))).sum() for y in parts)
+
+    given = [torch.tensor(x, requires_grad=True) for x in arrays]
+    wanted = torch.autograd.grad(loss(theirs(*given), torch.tensor), given)
+    found = tw.grad(lambda xs: loss(f(*xs), np.asarray))(on("reference", arrays))
+    agree(found, [x.numpy() for x in wanted], 1e-8)
 
 
 @over(SMOOTH[:19])

@@ -7,6 +7,7 @@ from dataclasses import replace
 from tensorweld._backends.cpu import host
 from tensorweld._backends.cpu.compile import Compilation
 from tensorweld._backends.gpu.compile import Compilation as GpuCompilation
+from tensorweld._control.callbacks import callbacks_in
 from tensorweld._schedule import choices as c
 from tensorweld._schedule.access import indices, range_of
 from tensorweld._schedule.policy.costs import usual
@@ -18,6 +19,8 @@ MOST_ELEMENTS = 1 << 22  # of a pack
 
 def drawn_choices(executable, seed):
     policy, options = Drawer(seed), executable.options
+    if callbacks_in(executable.program.nodes):  # each part between them has its own schedule
+        return None
     if options.device == "cpu":
         target = host.processor().target(options.threads or host.usable_cores())
         return Compilation(prepared(executable.program), target, policy=policy).choices

@@ -1,13 +1,17 @@
-"""Moves that make loops, branches and checkpoints out of other moves; running totals; sorts."""
+"""Moves that make loops, branches and checkpoints of other moves; totals; sorts; callbacks."""
 
 import contextlib
 
+import numpy as np
+
 from fuzz.graphs import TooLargeError
 from tensorweld import _ops as ops
+from tensorweld._control.callbacks import Callback
 from tensorweld._control.drafts import BranchDraft, Carry, LoopDraft, inner
 from tensorweld._core import dtypes
 from tensorweld._core.errors import ShapeError
 from tensorweld._core.index import known
+from tensorweld._graph.body import results_of
 from tensorweld._graph.node import Type
 
 DEEPEST = 2
@@ -117,6 +121,18 @@ def ordering(pool):
         return ops.Search(flag)(ops.Sort(False)(x), queries)
     count = pool.choice([x.shape[-1], x.shape[-1] // 3])
     return pool.choice([ops.Sort(flag), ops.Order(flag, count)])(x)
+
+
+def flipped(arrays):
+    """It only moves elements, so it moves their slack too."""
+    return [np.asarray(np.flip(x)) for x in arrays]
+
+
+def callback(pool):
+    given = operands(pool)
+    types, titles = tuple(x.type for x in given), ("result",) * len(given)
+    op = Callback((), flipped, "flipped", types, types, titles, "sequential")
+    return chosen(pool, results_of(op, given))
 
 
 CONTROL = [scan, scan, scan, while_loop, branch, branch, running, ordering]

@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 
-from fuzz.control import CONTROL
+from fuzz.control import CONTROL, callback
 from fuzz.graphs import Pool, TooLargeError
 from tensorweld import _ops as ops
 from tensorweld._core import dtypes
@@ -336,12 +336,15 @@ PRIMITIVES = [
 def generate(seed, large=None):
     """The case for `seed`. One in twelve is large enough to be tiled and shared among threads.
 
-    One in five may have loops, branches, running totals and sorts.
+    One in five may have loops, branches, running totals and sorts, and one in twenty more has
+    callbacks too.
     """
     pool = Pool(seed, seed % 12 == 11 if large is None else large)
     moves = PRIMITIVES + LAYERS * (pool.choice([1, 4, 20]) if pool.large else 1)
     if seed % 5 == 2:
         moves += CONTROL * (len(moves) // len(CONTROL) // 2)
+    if seed % 20 == 13:
+        moves += (CONTROL + [callback] * 8) * (len(moves) // len(CONTROL) // 2)
     pool.moves = moves
     made, wanted = [], pool.choice([1, 2, 3, 3, 4, 5, 6, 8, 12])
     for _ in range(4 * wanted):

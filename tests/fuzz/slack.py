@@ -13,6 +13,7 @@ import numpy as np
 
 from tensorweld import _ops as ops
 from tensorweld._backends.cpu import host
+from tensorweld._control.callbacks import Callback
 from tensorweld._control.calls import Branch, Loop
 from tensorweld._control.pruning import pruned
 from tensorweld._core import dtypes
@@ -40,6 +41,8 @@ def _called(op, operands, sizes):
     def run(body, given):
         return _expected(body.outputs, dict(zip(body.arguments, given, strict=False)), sizes)
 
+    if isinstance(op, Callback):
+        return [tuple(op.function(pair)) for pair in operands]
     if not isinstance(op, Loop):
         selector, unsure = operands[-1] if isinstance(op, Branch) else (0, 0)
         return [

@@ -18,6 +18,7 @@ from fuzz.slack import expectations, mismatches
 from tensorweld import _ops as ops
 from tensorweld._backends.cuda.device import target_of
 from tensorweld._backends.gpu.compile import Compilation as GpuCompilation
+from tensorweld._control.callbacks import Callback
 from tensorweld._control.calls import Branch, Checkpoint, Loop
 from tensorweld._core import dtypes
 from tensorweld._graph.node import Op
@@ -118,7 +119,7 @@ def test_every_primitive_and_dtype_is_drawn_and_a_seed_gives_one_graph():
     nodes = [node for seed in range(1500) for node in ordered(generate(seed, False).outputs)]
     classes = {op for _, op in inspect.getmembers(ops, inspect.isclass) if issubclass(op, Op)}
     primitives = {op for op in classes if "name" in vars(op)}
-    primitives |= {Loop, Branch, Checkpoint}
+    primitives |= {Loop, Branch, Checkpoint, Callback}
     assert primitives - {type(node.op) for node in nodes} == {ops.SortKeys}  # which sorts become
     assert {node.dtype for node in nodes} == set(dtypes.ALL)
     texts = [to_text(dict(enumerate(generate(7).outputs))) for _ in range(2)]
@@ -148,10 +149,11 @@ def test_random_schedules_reach_every_setting_of_every_kind_of_choice():
             whole = Executable(list(case.inputs), case.outputs, Options("cpu", case.threads))
             found = [drawn_choices(whole, seed)]
             on_gpu = any(getattr(choices, kind) in GPU_DECIDERS for kind, _ in missing)
-            if on_gpu and not is_nested(whole.program):
+            if on_gpu and found[0] and not is_nested(whole.program):
                 made = GpuCompilation(normalise(whole.program), cuda, policy=Drawer(seed))
                 found.append(made.chooser.choices)
-            missing -= {x for one in found for y in one.by_site.values() for x in settings_in(y)}
+            sites = [y for one in found if one for y in one.by_site.values()]
+            missing -= {x for y in sites for x in settings_in(y)}
         if not missing:
             return
     pytest.fail(f"never drawn: {sorted(missing)}")
