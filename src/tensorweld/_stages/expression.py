@@ -234,6 +234,10 @@ def walk(roots: Iterable[Item], done: Container[Any] = (), into_sums: bool = Tru
     return order
 
 
+def read_by(*roots: Item) -> set[Buffer]:
+    return {item.buffer for item in walk(roots) if isinstance(item, Load)}
+
+
 class Rewriter:
     """Replaces atoms and values throughout expressions, and simplifies what results.
 

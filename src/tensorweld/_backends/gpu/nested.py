@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 
 from tensorweld import _ops as ops
-from tensorweld._backends.gpu.array import DeviceArray
 from tensorweld._backends.gpu.device import Gpu
 from tensorweld._backends.gpu.runner import GpuRunner, on_device
 from tensorweld._control.calls import Loop
@@ -90,7 +89,7 @@ class NestedRunner:
     ) -> list[Any]:
         steps, inputs, outputs = self._outline
         # What a loop reads is uploaded once, and not for each step.
-        placed = [x if x.size == 1 else self._on_device(x) for x in arrays]
+        placed = [x if x.size == 1 else on_device(self._gpu, [x], ())[0] for x in arrays]
         values: dict[Buffer, Any] = dict(zip(inputs, placed, strict=True))
         precious = set(inputs)
 
@@ -129,10 +128,6 @@ class NestedRunner:
                 values[inputs[given]] = arrays[given]
         pairs = zip(outputs, self._program.outputs, strict=True)
         return [_shaped(values[buffer], x.type.sized(sizes), True) for buffer, x in pairs]
-
-    def _on_device(self, x: Any) -> Any:
-        is_there = type(x) is DeviceArray and x.gpu is self._gpu
-        return x if is_there else DeviceArray.holding(self._gpu, x)
 
     def report(self, sizes: Sizes) -> Report:
         reports = [runner.report(sizes) for runner in self._runners.values()]

@@ -30,6 +30,7 @@ from tensorweld._stages.expression import (
     Rewriter,
     Value,
     lookups,
+    read_by,
     walk,
 )
 from tensorweld._stages.stage import Stage, Store, axes_over, coordinates, same_offset
@@ -126,7 +127,7 @@ class SlabsQuestion(Question[Slabs]):
             return False
         for (_, row), load in self.reads(buffer):
             picks = lookups(load.offset)
-            needed = (x.buffer for x in walk(picks) if isinstance(x, Load))
+            needed = read_by(*picks)
             if not picks or row in variables(_row_of(load)) or not self.written.isdisjoint(needed):
                 return False
         if is_copied:
@@ -150,7 +151,7 @@ class SlabsQuestion(Question[Slabs]):
         while waiting:
             value = waiting.pop()
             axes = [axis for axis in stage.axes if axis in value.variables]
-            read = (x.buffer for x in walk([value]) if isinstance(x, Load))
+            read = read_by(value)
             widens = isinstance(value, Apply) and dtypes.is_half(value.operands[0].dtype)
             if widens or len(axes) == len(stage.axes) or not self.written.isdisjoint(read):
                 waiting += value.operands

@@ -35,6 +35,7 @@ from tensorweld._stages.expression import (
     holds,
     lookups,
     number,
+    read_by,
     reduce,
     walk,
 )
@@ -73,7 +74,7 @@ class DotsQuestion(StageQuestion[Dots]):
 
     def is_settled(self, value: Value) -> bool:
         """Whether one copy of it could serve every tile."""
-        read = {x.buffer for x in walk([value]) if isinstance(x, Load)}
+        read = read_by(value)
         sizes = (variables(x.extent) for x in value.variables if isinstance(x, Var))
         used = value.variables.union(*sizes)
         return read <= self.setting.settled and not any(isinstance(x, Local) for x in used)
@@ -93,9 +94,8 @@ def _can_copy(stage: Stage, total: Reduce) -> bool:
     extents = [x.extent for x in (*stage.axes, *total.axes) if x in body.variables]
     if any(lookups(x) or any(isinstance(y, Var) for y in variables(x)) for x in extents):
         return False
-    read = (x.buffer for x in walk([body]) if isinstance(x, Load))
     everywhere = all(x.variables.issuperset(total.axes) for x in body.operands)
-    return everywhere and stage.written.isdisjoint(read)
+    return everywhere and stage.written.isdisjoint(read_by(body))
 
 
 def _fits(value: Value, element: DType) -> bool:

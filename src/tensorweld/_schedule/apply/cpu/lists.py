@@ -44,8 +44,8 @@ from tensorweld._stages.expression import (
     Rewriter,
     Value,
     apply,
+    read_by,
     reduce,
-    walk,
 )
 from tensorweld._stages.stage import Stage, Store, axes_over
 
@@ -141,9 +141,8 @@ class Lister:
         return any(stage.axes[0] in x.variables and self._is_settled([x]) for x in deciding)
 
     def _is_settled(self, roots: Sequence[Value | Lookup]) -> bool:
-        read = {x.buffer for x in walk(roots) if isinstance(x, Load)}
         local = any(isinstance(x, Local) for root in roots for x in root.variables)
-        return not local and read <= (self._settled or set())
+        return not local and read_by(*roots) <= (self._settled or set())
 
     def _options(self, stage: Stage, find: Callable[[Stage], Iterator[Entries]]) -> list[Entries]:
         if self._strip is None:

@@ -14,6 +14,7 @@ from tensorweld._core import dtypes
 from tensorweld._core.caching import cached_property
 from tensorweld._core.index import Dim, Var, ravel
 from tensorweld._schedule.access import guard_of
+from tensorweld._schedule.apply.gpu.integers import both, either, looked_up
 from tensorweld._schedule.apply.gpu.races import direct_axes, is_ragged
 from tensorweld._schedule.choices import Ends
 from tensorweld._schedule.chooser import Chooser, StageQuestion
@@ -23,16 +24,13 @@ from tensorweld._stages.expression import (
     Buffer,
     Holds,
     Load,
-    Lookup,
-    Position,
     Reduce,
     Rewriter,
     Value,
     apply,
     holds,
-    identity,
+    read_by,
     reduce,
-    walk,
 )
 from tensorweld._stages.stage import Stage, Store, axes_over, stride
 
@@ -83,22 +81,19 @@ def with_ends(stages: Iterable[Stage], chooser: Chooser) -> Iterator[Stage]:
             shape = tuple(x.extent for x in lists)
             (axes, index), slot = axes_over(shape), Var("slot", axis.extent)
             used = Rewriter({axis: slot.index, **dict(zip(lists, index, strict=True))}).value(guard)
-            after = apply("cast", dtypes.int32, Position(slot.index + 1))
-            none = identity("add", dtypes.int32)
-            end = reduce("maximum", [slot], apply("where", dtypes.int32, used, after, none))
+            end = reduce("maximum", [slot], either(used, slot.index + 1, 0))
             if (end, axes) not in made:
                 made[end, axes] = Buffer("ends", dtypes.int32, shape, "workspace")
                 yield Stage("list ids", axes, (Store(made[end, axes], ravel(index, shape), end),))
             found = Load(made[end, axes], ravel([x.index for x in lists], shape))
-            before = holds(Lookup(found, axis.extent + 1, False, 0).index - 1 - axis.index)
-            guard = apply("and", dtypes.bool_, guard, before)
+            guard = both(guard, holds(looked_up(found, axis.extent + 1) - 1 - axis.index))
             if isinstance(owner, Store):
                 stage = replace(stage, stores=(replace(owner, guard=guard),))
             else:
                 body = apply("where", owner.dtype, guard, *owner.body.operands[1:])
                 changes[owner] = reduce(owner.combine, owner.axes, body)
         yield stage.rewritten(Rewriter(changes)) if changes else stage
-        for key in [key for key in made if _reads(key[0], stage.written)]:
+        for key in [key for key in made if read_by(key[0]) & stage.written]:
             del made[key]
 
 
@@ -110,7 +105,3 @@ def limit_of(guard: Value, axis: Var) -> Dim | None:
         limits = (limit_of(part, axis) for part in reversed(guard.operands))
         return next((x for x in limits if x is not None), None)
     return None
-
-
-def _reads(value: Value, buffers: frozenset[Buffer]) -> bool:
-    return any(isinstance(item, Load) and item.buffer in buffers for item in walk([value]))

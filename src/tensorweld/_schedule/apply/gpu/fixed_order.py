@@ -22,10 +22,11 @@ from tensorweld._core.index import (
 )
 from tensorweld._schedule.apply.gpu.overlaps import are_windows, windows_gathered
 from tensorweld._schedule.apply.gpu.races import trips, unused_axes
-from tensorweld._schedule.apply.gpu.sorted_sums import Sorts, entries_gathered, put_aside, read_by
+from tensorweld._schedule.apply.gpu.sorted_sums import Sorts, entries_gathered, put_aside
 from tensorweld._schedule.target import GpuTarget
 from tensorweld._stages.expression import (
     Rewriter,
+    read_by,
 )
 from tensorweld._stages.stage import Stage
 

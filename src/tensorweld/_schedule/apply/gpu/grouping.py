@@ -26,6 +26,7 @@ from tensorweld._stages.expression import (
     apply,
     holds,
     lookups,
+    read_by,
     reduce,
     walk,
 )
@@ -82,7 +83,7 @@ def with_shared_picks(stage: Stage, member: Var, rows: int, own: Dim) -> Iterato
     In the first, a thread takes all the rows. `own` is the row that `member` stands for.
     """
     picks = [pick for pick in picks_of(stage, member) if pick.index != own]
-    read = {x.buffer for x in walk(picks) if isinstance(x, Load) and not x.buffer.per_thread}
+    read = {x for x in read_by(*picks) if not x.per_thread}
     if not picks or stage.stores[0].combine or not read.isdisjoint(stage.written):
         yield stage
         return

@@ -31,16 +31,11 @@ from tensorweld._stages.expression import (
     Value,
     apply,
     reduce,
-    walk,
 )
 from tensorweld._stages.stage import Stage, Store, axes_over
 
 Sorts = dict[tuple[Value, Dim, Dim], Sorted]  # by their key, entries and rows
 _Terms = Callable[[Dim], Value]  # of a sum, by position
-
-
-def read_by(value: Value) -> set[Buffer]:
-    return {item.buffer for item in walk([value]) if isinstance(item, Load)}
 
 
 def put_aside(stage: Stage, value: Value) -> tuple[Stage, Load]:

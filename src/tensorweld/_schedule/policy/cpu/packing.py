@@ -20,7 +20,7 @@ from tensorweld._schedule.choices import Pack, Packs
 from tensorweld._schedule.policy.costs import footprint, iterations, usual
 from tensorweld._schedule.steps import Nest
 from tensorweld._schedule.target import CpuTarget
-from tensorweld._stages.expression import Load, Reduce, lookups, walk
+from tensorweld._stages.expression import Load, Reduce, lookups, read_by, walk
 from tensorweld._stages.stage import Stage, stride
 
 MOST_GROWTH = 2  # a copy of overlapping windows may be so many times their source
@@ -51,8 +51,7 @@ class Reuse:
 
     def trips(self, load: Load) -> int:
         """How many steps of a loop one copy would serve."""
-        sources = (x.buffer for x in walk([load]) if isinstance(x, Load))
-        if not self.setting.steady.issuperset(sources):
+        if not self.setting.steady.issuperset(read_by(load)):
             return 1
         return _USUAL_TRIPS if self.setting.trips is None else usual(self.setting.trips)
 
