@@ -95,6 +95,24 @@ def test_a_flag_reaches_the_recipes_stages(run):
     assert [(row.lr, row.wdl) for row in log] == [(0.125, 0.5), (0.125, 0.25)]
 
 
+def test_flags_say_how_a_stages_own_files_are_read(run):
+    recipe = 'recipe = chess.Recipe(batches=1, batch_size=32, stages=[chess.Stage(1, data="a.bf")])'
+    Path("own/nets.py").write_text(NETS + recipe)
+    Path("a.bf").write_bytes(Path("games.bf").read_bytes() + bytes(32))
+    assert run("--net own/nets.py:fixed")[0] == 1
+    assert run("--net own/nets.py:fixed --skip-bad --overwrite")[0] == 0
+
+
+def test_stages_in_the_settings_replace_the_recipes_length(run):
+    Path("own/nets.py").write_text(NETS + RECIPE)
+    Path("own/run.toml").write_text('net = "nets.py:fixed"\n[[stage]]\nsuperbatches = 1')
+    for number in (chess.Recipe.superbatches, 2):
+        code, message = run(f"games.bf own/run.toml --superbatches {number}")
+        assert code == 1 and f"is {number}, but the stages add up to 1" in message
+    assert run("games.bf own/run.toml") == (0, "")
+    assert len(chess.load_checkpoint("checkpoints/fixed-1").log) == 1
+
+
 @pytest.mark.parametrize(
     ("net", "message"),
     [

@@ -46,8 +46,15 @@ def overridden(recipe: chess.Recipe, settings: Mapping[str, Any]) -> chess.Recip
     given = {field.name: settings[field.name] for field in fields(recipe) if field.name in settings}
     lost = given.keys() & {field.name for field in fields(chess.Stage)} - {"superbatches", "data"}
     cleared: dict[str, Any] = dict.fromkeys(lost)
+    if "stages" in given:  # they replace the recipe's length, however that was given
+        given.setdefault("superbatches", chess.Recipe.superbatches)
     given.setdefault("stages", [replace(stage, **cleared) for stage in recipe.stages])
-    return replace(recipe, **given)
+    made = replace(recipe, **given)
+    # A recipe cannot tell this number from its default, and so lets it pass.
+    total = sum(stage.superbatches for stage in made.stages)
+    if total and settings.get("superbatches", total) != total:
+        raise ChessError(f"superbatches is {made.superbatches}, but the stages add up to {total}")
+    return made
 
 
 def _defined(value: object, names: Mapping[str, Any]) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
@@ -121,6 +122,8 @@ def _run(settings: dict[str, Any], comm: Any) -> None:
         )
     if "stage" in settings:
         settings["stages"] = _stages(settings)
+    else:
+        recipe = replace(recipe, stages=[_read_as_set(x, settings) for x in recipe.stages])
     held_out = settings.get("validation")
     chess.train(
         network,
@@ -134,7 +137,7 @@ def _run(settings: dict[str, Any], comm: Any) -> None:
     )
 
 
-def _dataset(paths: list[Path], settings: dict[str, Any]) -> chess.Dataset:
+def _dataset(paths: Any, settings: dict[str, Any]) -> chess.Dataset:
     from tensorweld import chess
 
     preset, bare = settings.get("filter_preset"), bool(settings.get("no_filter"))
@@ -146,6 +149,15 @@ def _dataset(paths: list[Path], settings: dict[str, Any]) -> chess.Dataset:
         threads=settings.get("loader_threads"),
         **options,
     )
+
+
+def _read_as_set(stage: chess.Stage, settings: dict[str, Any]) -> chess.Stage:
+    """A `Dataset` says itself how it is read, but bare files follow the settings."""
+    from tensorweld import chess
+
+    if stage.data is None or isinstance(stage.data, chess.Dataset):
+        return stage
+    return replace(stage, data=_dataset(stage.data, settings | {"data_weights": None}))
 
 
 def _stages(settings: dict[str, Any]) -> list[chess.Stage]:
