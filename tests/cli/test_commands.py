@@ -72,6 +72,16 @@ def test_info_says_that_a_file_has_no_results(run, tmp_path):
     assert "results for the side to move: none\n  scores: -25" in run("data info scores.csv")[1]
 
 
+def test_info_counts_what_convert_does(run, tmp_path):
+    pytest.importorskip("chess.pgn", reason="needs python-chess")
+    moves = "1. e4 {book} e5 {book} 2. Nf3 {+0.30/12 0.5s} Nc6 {-0.10/3 1s} 1-0"
+    (tmp_path / "a.pgn").write_text(f'[Event "A"]\n[Result "1-0"]\n\n{moves}\n')
+    info = run("data info a.pgn")[1]
+    assert "1 wins (50.0%)" in info and "mean 10.0" in info
+    for out in info, run("data convert a.pgn a.bf --no-filter")[1]:
+        assert "4 positions read" in out and "2 dropped: no evaluation" in out
+
+
 def test_eval(run):
     shapes = {"l0w": (768, 8), "l0b": (8,), "l1w": (16, 1)}
     weights = {name: np.zeros(shape) for name, shape in shapes.items()} | {"l1b": np.array([-0.5])}

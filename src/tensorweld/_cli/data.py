@@ -147,7 +147,7 @@ def info(inputs: Inputs, format: Format = None, skip_bad: SkipBad = False) -> No
         if summary.errors and not skip_bad:
             raise summary.errors[0]
         print(f"{path}: {summary.format}, {summary.size:,} bytes")
-        if read := summary.counts.read:
+        if read := summary.described:
             results = {"wins": summary.wins, "draws": summary.draws, "losses": summary.losses}
             shares = ", ".join(f"{n:,} {name} ({n / read:.1%})" for name, n in results.items())
             scores = f"{summary.lowest_score} to {summary.highest_score}"

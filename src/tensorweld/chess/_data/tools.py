@@ -155,7 +155,7 @@ def interleave(
 
 @dataclass
 class Summary:
-    """What a file holds. The figures cover all its sound positions, filtered or not."""
+    """What a file holds. The figures cover its `described` positions, filtered or not."""
 
     path: str
     format: str
@@ -172,6 +172,8 @@ class Summary:
     highest_score: int = -32_768
     score_sum: int = 0
     piece_sum: int = 0
+    described: int = 0
+    """The sound positions, less those that no filter could keep, as when a PGN has no score."""
 
 
 def summarise(
@@ -184,7 +186,8 @@ def summarise(
         piece = reader.read_piece(cursor)
         positions, cursor = piece.positions, piece.cursor
         summary.errors = (summary.errors + piece.errors)[:ERRORS_KEPT]
-        summary.counts.bad.update(piece.bad)
+        summary.counts.add(Counts(piece.dropped.total(), piece.dropped, piece.bad))
+        summary.described += len(positions)
         sieve.apply(positions, summary.counts, ())
         results = positions.result if reader.has_results else np.empty(0, int)
         losses, draws, wins = np.bincount(results, minlength=3).tolist()
@@ -197,7 +200,7 @@ def summarise(
         summary.piece_sum += int(positions.piece_count.sum())
         if progress:
             progress(reader.progress(cursor), reader.length)
-    if not summary.counts.read and not summary.errors:
+    if not summary.described and not summary.errors:
         raise DataError(path, reader.nothing_found)
     return summary
 
