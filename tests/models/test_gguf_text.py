@@ -58,9 +58,10 @@ def test_control_and_padding_tokens_are_not_printed(loaded):
 
 
 def test_a_missing_pre_tokeniser_gets_a_warning(loaded):
-    with pytest.warns(UserWarning, match="does not name its pre-tokeniser"):
-        _, cut = loaded(byte_level(pre=None))
-    assert cut("1234") == "123 4"
+    for _ in ("parsed", "from the cache"):
+        with pytest.warns(UserWarning, match="does not name its pre-tokeniser"):
+            cut = loaded(byte_level(pre=None))[1]
+        assert cut("1234") == "123 4"
 
 
 @pytest.mark.parametrize(

@@ -275,6 +275,11 @@ def test_unsupported_settings_are_refused_by_name(tiny, tmp_path, file, key, val
         Transcriber(changed(tiny, tmp_path, file, **{key: value}))
 
 
+def test_empty_lists_of_words_change_nothing(tiny, ours, tmp_path):
+    folder = changed(tiny, tmp_path, "generation_config.json", bad_words_ids=[], sequence_bias=[])
+    np.testing.assert_array_equal(Transcriber(folder).features(chord(1)), ours.features(chord(1)))
+
+
 @pytest.mark.filterwarnings("ignore:the window at")
 def test_the_command_prints_the_text(tiny, ours, tmp_path, capsys):
     soundfile.write(path := tmp_path / "sound.wav", chord(3, 22050), 22050)

@@ -16,8 +16,8 @@ from tensorweld.models._languages import language_code
 _SETTINGS = "generation_config.json"
 _FRAMES_PER_TIMESTAMP = 2  # the encoder's stride
 # Settings that would change the tokens, and the value with which each does nothing.
-_NEUTRAL = {
-    "bad_words_ids": None,
+_NEUTRAL: dict[str, object] = {
+    "bad_words_ids": [],
     "compression_ratio_threshold": None,
     "condition_on_prev_tokens": False,
     "logprob_threshold": None,
@@ -27,7 +27,7 @@ _NEUTRAL = {
     "no_speech_threshold": None,
     "num_beams": 1,
     "repetition_penalty": 1,
-    "sequence_bias": None,
+    "sequence_bias": [],
 }
 
 

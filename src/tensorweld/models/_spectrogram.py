@@ -17,7 +17,7 @@ from tensorweld.models._checkpoint import Checkpoint, CheckpointError
 
 _SETTINGS = "preprocessor_config.json"
 _DECADES = 8  # whatever is further below the loudest point is raised to there
-_IN_MEMORY = 16 << 20  # bytes, or about eight minutes; more goes to a temporary file
+_IN_MEMORY = 16 << 20  # bytes, or about nine minutes; more goes to a temporary file
 
 
 @dataclass(frozen=True)

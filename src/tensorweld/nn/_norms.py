@@ -91,7 +91,7 @@ class BatchNorm(Module):
 
     In training it uses the batch's statistics, and moves `running_mean` and `running_var` by
     `momentum` towards them; after `eval()` it uses those. A transform works on a copy of its
-    arguments, so return the module to keep the running statistics, as `Optimiser.step` does.
+    arguments, so return the module to keep the running statistics, as `optim.step` does.
     """
 
     buffers = ("running_mean", "running_var")

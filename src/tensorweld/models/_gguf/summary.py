@@ -6,6 +6,7 @@ import contextlib
 import hashlib
 import json
 import os
+import warnings
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -19,6 +20,7 @@ from tensorweld.models._gguf.vocabulary import text_files
 
 _FORMAT = b"tensorweld gguf header 1\n"
 _MOST_FILES = 128
+_KIND, _PATTERN = "tokenizer.ggml.model", "tokenizer.ggml.pre"
 
 
 @dataclass
@@ -32,11 +34,17 @@ class Summary:
 
 def summary_of(path: str) -> Summary:
     place = _folder() / f"{_digest(os.fsencode(os.path.realpath(path)))}.gguf-header"
-    if summary := _recalled(path, place):
-        return summary
-    summary = _derived(path)
-    with contextlib.suppress(OSError):
-        _keep(path, summary, place)
+    if not (summary := _recalled(path, place)):
+        summary = _derived(path)
+        with contextlib.suppress(OSError):
+            _keep(path, summary, place)
+    values = summary.header.metadata.values
+    if values.get(_KIND) == "gpt2" and _PATTERN not in values:
+        warnings.warn(
+            f"{path} does not name its pre-tokeniser, so text may be cut into other tokens "
+            "than the model was trained on; convert it again",
+            stacklevel=2,
+        )
     return summary
 
 
@@ -59,8 +67,8 @@ def _derived(path: str) -> Summary:
     if not metadata.get("split.no", int, 0):
         family_of(metadata)  # of a foreign network, this says more than its tokeniser does
     settings, tokeniser = text_files(metadata)
-    values = {key: x for key, x in metadata.values.items() if not key.startswith("tokenizer.")}
-    header.metadata = Metadata(path, values)
+    kept = [x for x in metadata.values if x in (_KIND, _PATTERN) or not x.startswith("tokenizer.")]
+    header.metadata = Metadata(path, {key: metadata.values[key] for key in kept})
     return Summary(header, settings, tokeniser)
 
 

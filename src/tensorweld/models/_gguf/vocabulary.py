@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import warnings
 from enum import IntEnum
 from typing import Any
 
@@ -137,12 +136,7 @@ def _normaliser(own: Metadata, *steps: dict[str, Any]) -> dict[str, Any]:
 
 
 def _byte_level(own: Metadata, vocabulary: _Vocabulary) -> dict[str, Any]:
-    if (name := own.find("pre", str)) is None:
-        warnings.warn(
-            f"{own.name} does not name its pre-tokeniser, so text may be cut into other tokens "
-            "than the model was trained on; convert it again",
-            stacklevel=2,
-        )
+    name = own.find("pre", str)
     if not (words := WORDS.get(name or "default")):
         raise own.unsupported("the pre-tokeniser", str(name), sorted(WORDS))
     own.insist("add_space_prefix", False)
