@@ -5,12 +5,17 @@ import signal
 from collections import Counter
 
 import pytest
+from gpu import machines
 
 from tensorweld.chess import load_sample
 
 
 def pytest_addoption(parser):
     parser.addoption("--thorough", action="store_true", help="also run the slow repeats of tests")
+
+
+def pytest_configure(config):
+    machines.THOROUGH = config.option.thorough
 
 
 def pytest_collection_modifyitems(config, items):

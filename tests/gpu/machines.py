@@ -17,6 +17,7 @@ from tensorweld._backends.cuda.device import Cuda
 from tensorweld._backends.webgpu.device import WebGpu, _adapters
 from tensorweld._runtime import devices
 
+THOROUGH = False  # conftest sets it, since the workers of a parallel run see no command line
 devices._GPU_NAME = re.compile(rf"{devices._GPU_NAME.pattern}|shim\d*|least\d*")
 
 
@@ -38,7 +39,7 @@ def mocked(name="cuda", **settings):
     from gpu.mock_driver import MockDriver, ShimCompiler
 
     driver = MockDriver(**settings)
-    return Cuda(name, driver, ShimCompiler(nvrtc, "--thorough" in sys.argv)), driver
+    return Cuda(name, driver, ShimCompiler(nvrtc, THOROUGH)), driver
 
 
 def fresh_shim(**settings):

@@ -81,7 +81,7 @@ def plan_of(device, function, *arrays, **options):
     return compiled.plan(*arrays)
 
 
-@pytest.mark.thorough(but=r"\[(shim|cuda)-.*-0\]|\[webgpu-.*-1\]|\[least-bucketed.*-2\]")
+@pytest.mark.thorough(but=r"^((shim|cuda)-.*-0|webgpu-.*-1|least-bucketed.*-2)$")
 @pytest.mark.parametrize("seed", range(12))
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_any_choices_give_the_same_values(any_device, program, seed, monkeypatch):

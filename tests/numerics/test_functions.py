@@ -17,6 +17,7 @@ from numerics.accuracy import (
 )
 from numerics.running import IS_X86, assert_same_bits, compiled, run, run_on_sse2
 
+import tensorweld as tw
 from tensorweld import _ops as ops
 from tensorweld._core.dtypes import bfloat16, float16, float32, float64
 
@@ -131,3 +132,7 @@ def test_a_constant_exponent_keeps_the_bound(exponent):
     x = arguments("log", float32, 2000)[0]
     found = run(lambda x: [ops.Power()(x, ops.full_like(x, exponent))], x)[0]
     assert errors(found, exact("power", x, np.full_like(x, exponent))).max() <= 0.501
+    x = x[x != -np.inf]  # whose root is NaN, as in NumPy
+    written = np.asarray(tw.asarray(x) ** exponent)
+    bound = 2 if exponent in (3, 4) else 0.501  # those two become multiplications
+    assert errors(written, exact("power", x, np.full_like(x, exponent))).max() <= bound
