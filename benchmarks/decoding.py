@@ -5,7 +5,7 @@
 Each file is joined to itself up to `--positions`. Times are CPU time over all threads, the best
 of three rounds, beside a peer in the same rounds: NumPy loading the same positions from
 bulletformat and shuffling them in memory, unchecked. Game formats are then streamed on one
-thread through each of the usual filters.
+thread through each of the usual filters, and converted to each game format.
 
 Exits with 1 if an uncompressed binary format decodes under 2 million positions a second, if a
 filter neither keeps that many nor reads 10 million, or, with `--memory`, if ten times the data
@@ -88,6 +88,13 @@ def measure_filters(path: Path, format: str) -> bool:
     return passed
 
 
+def measure_converting(path: Path, target: Path) -> None:
+    for format in GAME_FORMATS:
+        convert = partial(chess.convert, path, target, to=format, overwrite=True)
+        (each,) = nanoseconds_each([lambda convert=convert: convert().read])
+        print(f"  converts to {format} at {1e3 / each:.1f} M/s")
+
+
 def measure_threads(path: Path, threads: int) -> None:
     """By the clock, so this needs idle cores."""
     data = {
@@ -123,6 +130,7 @@ def measure(source: Path, folder: Path, positions: int, memory: bool, threads: i
     passed = is_text or source.suffix in (".gz", ".xz", ".zst", ".bz2") or 1e9 / decoding >= FLOOR
     if summary.format in GAME_FORMATS:
         passed &= measure_filters(joined, summary.format)
+        measure_converting(joined, folder / "converted")
     if threads > 1:
         measure_threads(joined, threads)
     if memory and not is_text:
