@@ -118,10 +118,13 @@ def _function(node: Node) -> Step:
     found = ops.uniform_value(node.inputs[1]) if isinstance(node.op, ops.Power) else None
     exponent = float(found) if found is not None and float(found) in _EXACT_POWERS else None
     key, shape = (node.op, node.dtype, len(node.inputs), exponent), node.shape
+    bound: Bound | None = None
 
-    def step(*inputs: Array) -> Array:  # only now is the whole graph known to be small
-        (result,) = _at_length(key, inputs[0].size)([*map(np.ascontiguousarray, inputs)])
-        return result.reshape(shape)
+    def step(*inputs: Array) -> Array:
+        nonlocal bound
+        if bound is None:  # only now is the whole graph known to be small
+            bound = _at_length(key, inputs[0].size)
+        return bound([*map(np.ascontiguousarray, inputs)])[0].reshape(shape)
 
     return step
 
