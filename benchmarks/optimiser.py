@@ -13,8 +13,9 @@ from collections.abc import Callable
 import numpy as np
 
 import tensorweld as tw
-from tensorweld._graph.node import Node
+from tensorweld._graph.node import Node, Type
 from tensorweld._graph.walk import ordered
+from tensorweld._ops import parameter
 from tensorweld._rewrite.optimise import optimise
 
 Step = Callable[[tw.Tensor, tw.Tensor, int], tw.Tensor]
@@ -29,7 +30,8 @@ STEPS: dict[str, tuple[Step, bool]] = {
 
 def graph(step: Step, nodes: int) -> Node:
     def chain(links: int) -> Node:
-        x, y = tw.asarray(np.ones((4, 4), np.float32)), tw.asarray(np.ones((4, 4), np.float32))
+        # Work on small stored arrays would be done at once, and leave no graph.
+        x, y = (tw.Tensor(parameter(name, Type(tw.float32, (4, 4)))) for name in "xy")
         for link in range(links):
             x = step(x, y, link)
         return x._node
