@@ -44,6 +44,15 @@ def test_the_cost_models_slabs_give_the_references_weights(
     assert_trains_like_the_reference(trainer, width, [1, 64, 7, 200])
 
 
+def test_a_schedule_by_columns_can_be_tuned(monkeypatch, tmp_path):
+    monkeypatch.setenv("TENSORWELD_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(columns, "_LEAST_BYTES", 1)
+    trainer = tw.Trainer(network(256, threads=2), OPTIMISERS["dense"])
+    assert "Columns(" in str(trainer.plan())
+    trainer.tune(batch(200), seconds=0.1)
+    assert_trains_like_the_reference(trainer, 256, [200])
+
+
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.thorough(but="2|3")
 def test_any_schedule_by_columns_gives_the_references_weights(seed, monkeypatch):

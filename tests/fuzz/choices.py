@@ -11,6 +11,7 @@ from tensorweld._control.callbacks import callbacks_in
 from tensorweld._schedule import choices as c
 from tensorweld._schedule.access import indices, range_of
 from tensorweld._schedule.policy.costs import usual
+from tensorweld._schedule.policy.parts import parts_of_steps
 from tensorweld._stages.nested import is_nested, prepared
 
 TRIES = 200
@@ -23,7 +24,10 @@ def drawn_choices(executable, seed):
         return None
     if options.device == "cpu":
         target = host.processor().target(options.threads or host.usable_cores())
-        return Compilation(prepared(executable.program), target, policy=policy).choices
+        made = Compilation(prepared(executable.program), target, policy=policy)
+        # A search may come upon any schedule, and must tell whose time each kernel's is.
+        assert set(parts_of_steps(made.steps, made.chooser).kernels) <= set(made.chooser.questions)
+        return made.choices
     runner = executable.runner
     if is_nested(executable.program):
         return None

@@ -193,7 +193,7 @@ class _Scheduler:
         if around:
             around.packer.start_region()
         for origin, row in members:
-            begun = len(chooser.trail)
+            begun, earlier = len(chooser.trail), len(lister.early)
             listings, stage = lister.listed(origin)
             is_listed = stage is not origin
             stage = collapsed(written_out(summed_in_registers(stage), chooser))
@@ -215,8 +215,8 @@ class _Scheduler:
             if around:
                 around.once += [(pack, sites) for pack in once]
                 around.packer.forget(origin.written)
-        if around:
-            around.early += lister.early
+                for early in lister.early[earlier:]:
+                    around.early.append(early._replace(listing=replace(early.listing, sites=sites)))
 
     def _nest(
         self, stage: Stage, tiling: Tiling, around: _Surroundings | None
