@@ -62,6 +62,11 @@ def test_a_network_or_a_function_of_the_flags(run):
     assert settings("mine-1", "shape of l0w") == ["(768, 8)"]
 
 
+def test_a_standard_name_in_any_letter_case(run):
+    assert run(f"games.bf --net Small --hidden 4 {SHORT}") == (0, "")
+    assert settings("small-1", "shape of l0w") == ["(768, 4)"]
+
+
 def test_the_files_recipe_trains_as_it_does_in_python(run):
     Path("own/nets.py").write_text(NETS + RECIPE)
     assert run("games.bf --net own/nets.py:fixed") == (0, "")

@@ -23,10 +23,10 @@ def file_and_name(net: str) -> tuple[Path, str] | None:
 def chosen(net: str, design: Mapping[str, Any]) -> tuple[chess.Network, chess.Recipe]:
     """`design` has the flags that shape a network, and its name."""
     if (place := file_and_name(net)) is None:
-        if net not in chess.NETWORKS:
+        if net.lower() not in chess.NETWORKS:
             choices = ", ".join(chess.NETWORKS)
             raise ChessError(f"there is no network {net!r}; choose from {choices} or file.py:name")
-        return chess.standard_network(net, **design), chess.Recipe()
+        return chess.standard_network(net.lower(), **design), chess.Recipe()
     path, name = place
     path.open("rb").close()  # runpy would look for a package in a folder
     sys.path.append(str(path.resolve().parent))  # as a script can, it may import its neighbours
