@@ -32,14 +32,16 @@ def draw(rows: list[Speed], path: Path) -> None:
     figure, axes = plt.subplots(figsize=(9, 0.6 + 0.23 * len(rows)), layout="constrained")
     axes.axvline(1, color="grey", linewidth=1)
     for place, (_, low, high) in enumerate(rows):
-        axes.plot([low, high], [place] * 2, color=AHEAD if high >= 1 else BEHIND, linewidth=4)
+        level = min(max(low, 1), high)
+        for ends, colour in ([low, level], BEHIND), ([level, high], AHEAD):
+            axes.plot(ends, [place] * 2, color=colour, linewidth=4, solid_capstyle="butt")
         axes.scatter(
             [low, high], [place] * 2, c=[AHEAD if x >= 1 else BEHIND for x in (low, high)], zorder=3
         )
     axes.set_yticks(range(len(rows)), [row.label for row in rows])
     axes.set_ylim(len(rows) - 0.4, -0.6)
     axes.set_xscale("log")
-    ticks = [0.5, 1, 2, 5, 10, 20]
+    ticks = [0.2, 0.5, 1, 2, 5, 10, 20]
     axes.set_xticks(ticks, [f"{tick}×" for tick in ticks])
     axes.minorticks_off()
     axes.set_xlabel("times the peer's speed, on two cores")
