@@ -132,7 +132,8 @@ def test_a_constant_exponent_keeps_the_bound(exponent):
     x = arguments("log", float32, 2000)[0]
     found = run(lambda x: [ops.Power()(x, ops.full_like(x, exponent))], x)[0]
     assert errors(found, exact("power", x, np.full_like(x, exponent))).max() <= 0.501
-    x = x[x != -np.inf]  # whose root is NaN, as in NumPy
+    if exponent == 0.5:  # `**` is then `sqrt`, as in NumPy, which differs at -0 and -inf
+        x = abs(x)
     written = np.asarray(tw.asarray(x) ** exponent)
     bound = 2 if exponent in (3, 4) else 0.501  # those two become multiplications
     assert errors(written, exact("power", x, np.full_like(x, exponent))).max() <= bound
