@@ -147,13 +147,14 @@ def test_random_schedules_reach_every_setting_of_every_kind_of_choice():
         case = generate(seed)
         with contextlib.suppress(*REFUSALS):
             whole = Executable(list(case.inputs), case.outputs, Options("cpu", case.threads))
-            found = [drawn_choices(whole, seed)]
+            if (on_cpu := drawn_choices(whole, seed)) is None:
+                continue
+            found = [on_cpu]
             on_gpu = any(getattr(choices, kind) in GPU_DECIDERS for kind, _ in missing)
-            if on_gpu and found[0] and not is_nested(whole.program):
+            if on_gpu and not is_nested(whole.program):
                 made = GpuCompilation(normalise(whole.program), cuda, policy=Drawer(seed))
                 found.append(made.chooser.choices)
-            sites = [y for one in found if one for y in one.by_site.values()]
-            missing -= {x for y in sites for x in settings_in(y)}
+            missing -= {x for one in found for y in one.by_site.values() for x in settings_in(y)}
         if not missing:
             return
     pytest.fail(f"never drawn: {sorted(missing)}")

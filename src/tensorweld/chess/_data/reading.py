@@ -160,7 +160,7 @@ class Dataset:
         piece = reader.read_piece(cursor, rules, seams)
         if piece.errors and not self.skip_bad:
             raise piece.errors[0]
-        counts = Counts(piece.dropped.total(), piece.dropped, piece.bad)
+        counts = piece.counts()
         seed = self.seed, lap, index, cursor[0]
         try:
             kept = self._sieve.apply(piece.positions, counts, seed, rules)

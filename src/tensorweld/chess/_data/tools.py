@@ -186,7 +186,7 @@ def summarise(
         piece = reader.read_piece(cursor)
         positions, cursor = piece.positions, piece.cursor
         summary.errors = (summary.errors + piece.errors)[:ERRORS_KEPT]
-        summary.counts.add(Counts(piece.dropped.total(), piece.dropped, piece.bad))
+        summary.counts.add(piece.counts())
         summary.described += len(positions)
         sieve.apply(positions, summary.counts, ())
         results = positions.result if reader.has_results else np.empty(0, int)

@@ -19,6 +19,7 @@ import numpy as np
 from tensorweld._errors import MissingPackageError
 
 from ..._errors import DataError
+from ..filters import Counts
 from ..marlin import decode_marlin
 from ..positions import Positions
 from ..records import RECORD, Array, columns, from_columns
@@ -39,6 +40,10 @@ class Piece:
     errors: list[DataError] = field(default_factory=list)  # the first few
     bad: Counter[str] = field(default_factory=Counter)  # all of them, by cause
     dropped: Counter[str] = field(default_factory=Counter)  # by the rules given to the reader
+
+    def counts(self) -> Counts:
+        """Of what the reader itself left out. A sieve counts the `positions`."""
+        return Counts(self.dropped.total(), self.dropped, self.bad)
 
     def report(self, error: DataError, cause: str | None = None) -> None:
         """Note a fault, counting it under `cause` if its own message quotes the data."""
